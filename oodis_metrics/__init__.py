@@ -1,0 +1,23 @@
+"""The OoDIS benchmark's scores as a TorchMetrics metric."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from oodis_metrics import functional, synthetic
+    from oodis_metrics.evaluation import Evaluation
+    from oodis_metrics.inputs import Prediction, Target
+    from oodis_metrics.metric import OoDISInstanceAP
+
+__all__ = ["Evaluation", "OoDISInstanceAP", "Prediction", "Target", "functional", "synthetic"]
+
+_HOMES = {"Evaluation": "evaluation", "OoDISInstanceAP": "metric", "Prediction": "inputs", "Target": "inputs"}
+
+
+def __getattr__(name: str) -> Any:
+    # Loaded on first use, so that the command line starts without torch.
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,79 @@
+"""Scores and recall by object size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from oodis_metrics.options import is_number, sorted_numbers
+from oodis_metrics.records import Bools, Floats, Ints
+from oodis_metrics.scoring.curves import Tally
+from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.scoring.matching import Scope, match_at
+from oodis_metrics.scoring.ranking import Ranking
+from oodis_metrics.scoring.summary import outcomes, summarise
+
+
+@dataclass(frozen=True)
+class SizeScores:
+    """The scores of the objects with an area from ``low`` to ``high`` pixels; NaN where there are none."""
+
+    low: float
+    high: float
+    objects: int
+    ap: float
+    ap50: float
+    ar: float
+    """AR at the largest k."""
+
+
+@dataclass(frozen=True, eq=False)
+class RecallBySize:
+    """Bin i holds the objects with ``edges[i] <= area < edges[i + 1]``. An empty bin's recall is NaN."""
+
+    edges: Floats
+    objects: Ints
+    recall: Floats
+
+
+def by_size(datasets: DataSets, edges: Iterable[float] | None) -> dict[str, SizeScores]:
+    options = datasets.options
+    bounds = list(pairwise([0.0, *_checked(options.rules.size_edges if edges is None else edges), math.inf]))
+    names = (
+        ["small", "medium", "large"] if len(bounds) == 3 else [f"{low:g}-{high:g}" for low, high in bounds]
+    )
+    areas = {name: ranking.records.area.take(ranking.order) for name, ranking in datasets.rankings.items()}
+
+    def scores(low: float, high: float) -> SizeScores:
+        def inside(sizes: Floats) -> Bools:
+            return (sizes >= low) & (sizes <= high if options.rules.inclusive else sizes < high)
+
+        by_dataset, objects = {}, 0
+        for name, ranking in datasets.rankings.items():
+            scope = Scope(inside(ranking.records.region_size), inside(areas[name]))
+            by_dataset[name] = summarise(Tally(ranking), outcomes(ranking, scope))
+            objects += int(scope.regions[ranking.objects].sum())
+        overall = datasets.weigh(by_dataset)
+        keys = "ap", "ap50", f"ar{max(options.max_detection_thresholds)}"
+        return SizeScores(low, high, objects, *(float(overall[key]) for key in keys))
+
+    return {name: scores(low, high) for name, (low, high) in zip(names, bounds, strict=True)}
+
+
+def recall_by_size(ranking: Ranking, iou: float, edges: Iterable[float] | None) -> RecallBySize:
+    inner = [10.0 ** (power / 2) for power in range(3, 11)] if edges is None else _checked(edges)
+    outcome = match_at(ranking, iou)
+    bins = np.searchsorted(inner, ranking.records.region_size, "right")
+    objects, found = (
+        np.bincount(bins[each], minlength=len(inner) + 1) for each in (outcome.objects, outcome.found)
+    )
+    return RecallBySize(np.array([0, *inner, np.inf]), objects, found / np.where(objects, objects, np.nan))
+
+
+def _checked(edges: Iterable[float]) -> list[float]:
+    areas = sorted_numbers("edges", edges, lambda edge: is_number(edge) and edge > 0, "areas above 0")
+    return list(map(float, areas))

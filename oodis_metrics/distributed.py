@@ -1,0 +1,65 @@
+"""Moving bytes between ranks: one gather, whatever the data, and no pickle."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torchmetrics.utilities.distributed import gather_all_tensors
+
+from oodis_metrics.options import Options, differences
+from oodis_metrics.packing import Buffer, seal, unpack, unseal
+from oodis_metrics.records import Records, join_ranks
+
+Gather = Callable[..., list[Tensor]]
+
+
+def to_tensor(buffer: bytearray) -> Tensor:
+    return torch.frombuffer(buffer, dtype=torch.uint8)
+
+
+def to_buffer(tensor: Tensor) -> memoryview:
+    return tensor.contiguous().numpy(force=True).data
+
+
+def is_alone(group: Any) -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) == 1
+
+
+def exchange(
+    header: dict[str, Any],
+    buffers: list[Buffer],
+    device: torch.device,
+    group: Any = None,
+    gather: Gather | None = None,
+) -> list[tuple[dict[str, Any], memoryview]]:
+    """Every rank's header and content. The message is never empty, so all ranks take the same steps."""
+    message = to_tensor(seal(header, buffers)).to(_transport(group, device))
+    return [unseal(to_buffer(received)) for received in (gather or gather_all_tensors)(message, group=group)]
+
+
+def gather_records(
+    buffers: list[Buffer], options: Options, device: torch.device, group: Any, gather: Gather | None
+) -> Records:
+    """The records of all ranks. Every rank sees the same messages, so all raise or none does."""
+    messages = exchange(options.as_json(), buffers, device, group, gather)
+    for rank, (header, _) in enumerate(messages):
+        if differing := differences(messages[0][0], header):
+            raise ValueError(
+                f"The metric has different options on rank 0 and rank {rank}: {differing}. "
+                "Construct it with the same options on every rank."
+            )
+    return join_ranks([unpack([content]) for _, content in messages], options.deduplicate)
+
+
+def _transport(group: Any, device: torch.device) -> torch.device:
+    """A device that the group can gather from. The metric's own may be the CPU under NCCL."""
+    if not (dist.is_available() and dist.is_initialized()):
+        return device
+    kinds = [backend.split(":")[0] for backend in dist.get_backend_config(group).split(",")]
+    if "cpu" in kinds:
+        return torch.device("cpu")
+    return device if device.type in kinds else torch.device(kinds[0])

@@ -1,0 +1,70 @@
+"""The only place that checks and converts what users pass. Boxes given as NumPy arrays need no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from oodis_metrics.inputs.batch import Batch, read_batch
+from oodis_metrics.inputs.boxes import needs_pixels, read_boxes
+from oodis_metrics.options import Options
+from oodis_metrics.overlap.boxes import box_records, with_ignore_pixels
+from oodis_metrics.records import Records, join
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch import Tensor
+
+    Array = Tensor | NDArray[Any]
+    Mask = Array | Mapping[str, Any]
+
+Frames = Sequence[Mapping[str, Any]]
+Predictions = Sequence[Mapping[str, Any] | Frames]
+
+
+class Prediction(TypedDict, total=False):
+    """One frame's predictions: ``scores``, and ``masks`` or ``boxes``."""
+
+    scores: Array
+    masks: Array | Sequence[Mask]
+    boxes: Array
+    labels: Array
+
+
+class Target(TypedDict, total=False):
+    """One frame's ground truth: ``masks``, ``instance_map``, ``cityscapes_ids`` or ``boxes``."""
+
+    masks: Array | Sequence[Mask]
+    instance_map: Array
+    cityscapes_ids: Array
+    boxes: Array
+    ignore: Mask
+    iscrowd: Array
+    labels: Array
+    area: Array
+    image_id: int | str | Array
+    dataset: str
+
+
+def to_records(preds: Predictions, target: Frames, dataset: str | None, options: Options) -> Records:
+    """Check a batch and reduce it to records."""
+    batch = read_batch(preds, target, dataset, options)
+    if not batch.keys:
+        return join([])
+    if options.iou_type == "segm":
+        from oodis_metrics.inputs.masks import read_masks
+        from oodis_metrics.overlap.masks import mask_records
+
+        return join([mask_records(read_masks(frame), options) for frame in batch.frames()])
+    if needs_pixels(batch):
+        return join([_boxes_and_pixels(frame) for frame in batch.frames()])
+    return box_records(read_boxes(batch), options)
+
+
+def _boxes_and_pixels(frame: Batch) -> Records:
+    from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
+
+    frame, ignore = boxes_from_pixels(frame)
+    boxes = read_boxes(frame)
+    records = box_records(boxes, frame.options)
+    return records if ignore is None else with_ignore_pixels(records, boxes.predictions, ignore)

@@ -1,0 +1,153 @@
+"""The structure of a batch: its lists of dicts, the frames' names, and which instances are anomalies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oodis_metrics.inputs.columns import Side
+from oodis_metrics.inputs.model_outputs import as_prediction
+from oodis_metrics.options import Options, is_integer
+from oodis_metrics.records import Bools, Floats, FrameKey, ImageId
+
+Labels = tuple[NDArray[Any], list[int]] | None
+
+
+@dataclass
+class Batch:
+    preds: Side
+    target: Side
+    keys: list[FrameKey]
+    options: Options
+    pred_labels: Labels
+    target_labels: Labels
+
+    def frames(self) -> Iterator[Batch]:
+        """Each frame as a batch of one."""
+        labels = (_by_frame(labels, len(self.keys)) for labels in (self.pred_labels, self.target_labels))
+        for index, (key, pred_labels, target_labels) in enumerate(zip(self.keys, *labels, strict=True)):
+            yield Batch(
+                self.preds.one(index), self.target.one(index), [key], self.options, pred_labels, target_labels
+            )
+
+    def anomalies(self, side: Side, counts: list[int]) -> Bools | None:
+        """Which of a side's instances are anomalies; None for all."""
+        labels = self.pred_labels if side is self.preds else self.target_labels
+        wanted = self.options.anomaly_labels
+        if labels is None:
+            return None
+        if wanted is None:
+            side.aligned("labels", labels, counts, 0)
+            return None
+        return side.aligned("labels", (np.isin(labels[0], wanted), labels[1]), counts, True)
+
+    def crowd(self, counts: list[int]) -> Bools | None:
+        given = self.target.optional("iscrowd")
+        return None if given is None else self.target.aligned("iscrowd", given, counts, 0) != 0
+
+    def sizes(self, counts: list[int]) -> Floats | None:
+        """The targets' ``area``, 0 where there is none.
+
+        No score but those by size reads it, so one that a transform left at another length is passed over.
+        """
+        given = self.target.optional("area")
+        if given is None:
+            return None
+        column, lengths = given
+        fits = [length if length == count else -1 for length, count in zip(lengths, counts, strict=True)]
+        if fits != lengths:
+            column = column[np.repeat(np.array(fits) >= 0, np.maximum(lengths, 0))]
+        return self.target.aligned("area", (column, fits), counts, 0).astype(np.float64)
+
+
+def read_batch(
+    preds: Any, target: Any, dataset: str | None, options: Options, first: int | None = 0
+) -> Batch:
+    for name, frames in (("preds", preds), ("target", target)):
+        if not isinstance(frames, list | tuple):
+            raise TypeError(
+                f"`{name}` must be a list with one dict per frame, but is a {type(frames).__name__}. "
+                "Put a single frame in a list, and give a DataLoader a collate_fn that keeps the dicts apart."
+            )
+    if len(preds) != len(target):
+        raise ValueError(
+            f"`preds` has {len(preds)} frames and `target` has {len(target)}. Give one dict per frame in both, "
+            "with empty tensors for a frame without predictions or objects."
+        )
+    pred_side, target_side = Side("preds", preds, first), Side("target", target, first)
+    pred_side.items = [
+        pred if type(pred) is dict and "scores" in pred else as_prediction(pred, pred_side.where(index))
+        for index, pred in enumerate(preds)
+    ]
+    if dataset is not None:
+        dataset = _dataset(dataset, "`dataset`")
+    keys = [_key(target_side, index, dataset) for index in range(len(target))]
+    batch = Batch(
+        pred_side, target_side, keys, options, pred_side.optional("labels"), target_side.optional("labels")
+    )
+    if options.anomaly_labels is None:
+        _check_one_label(batch)
+    return batch
+
+
+def _key(target: Side, index: int, dataset: str | None) -> FrameKey:
+    item = target.items[index]
+    if type(item) is not dict and not isinstance(item, Mapping):
+        raise TypeError(f"{target.where(index)} is a {type(item).__name__}. Give one dict per frame.")
+    if item.get("dataset") is not None:
+        dataset = _dataset(item["dataset"], target.where(index, "dataset"))
+    image_id = item.get("image_id")
+    if image_id is not None and type(image_id) not in (int, str):
+        image_id = _image_id(image_id, target, index)
+    return dataset, image_id
+
+
+def _dataset(name: object, where: str) -> str:
+    if not isinstance(name, str):
+        raise TypeError(f'{where} is {name!r}. Give the name of the data set as text, such as "fishyscapes".')
+    if not name:
+        raise ValueError(f"{where} is empty. Give the data set a name, or leave it out.")
+    return str.__str__(name)
+
+
+def _image_id(value: Any, target: Side, index: int) -> ImageId:
+    try:
+        plain = value.item() if hasattr(value, "item") else value
+    except (RuntimeError, ValueError):
+        plain = None
+    if isinstance(plain, str):
+        return str.__str__(plain)
+    if is_integer(plain):
+        return int(plain)
+    raise TypeError(
+        f"{target.where(index, 'image_id')} is {value!r}. Give an int, a str or an integer tensor with one element."
+    )
+
+
+def _check_one_label(batch: Batch) -> None:
+    given = [
+        (side, *labels)
+        for side, labels in ((batch.preds, batch.pred_labels), (batch.target, batch.target_labels))
+        if labels is not None and len(labels[0])
+    ]
+    for side, column, counts in given:
+        differs = column != given[0][1][0]
+        if differs.any():
+            found = np.unique(np.concatenate([column for _, column, _ in given])).tolist()
+            remedy = (
+                f"The batch holds several labels, {found[:12]}, and OoDIS scores one class. Set "
+                '`anomaly_labels` to those that mean an anomaly, or drop the "labels" key to score every instance.'
+            )
+            raise side.refuse("labels", [max(count, 0) for count in counts], differs, column, remedy)
+
+
+def _by_frame(labels: Labels, frames: int) -> list[Labels]:
+    if labels is None:
+        return [None] * frames
+    column, counts = labels
+    parts = np.split(column, np.maximum(counts, 0).cumsum()[:-1])
+    return [None if count < 0 else (part, [count]) for part, count in zip(parts, counts, strict=True)]

@@ -1,0 +1,84 @@
+"""A batch's boxes, checked and as float64 x, y, w, h."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oodis_metrics.inputs.batch import Batch
+from oodis_metrics.inputs.columns import Side
+from oodis_metrics.overlap.boxes import BoxBatch
+from oodis_metrics.records import Bools, Floats
+
+# Far beyond any image, and small enough that no area overflows.
+MAX_COORDINATE = 1e15
+
+
+def needs_pixels(batch: Batch) -> bool:
+    """Whether a frame has ignore pixels, or masks in place of boxes."""
+    if batch.target.has("ignore", "instance_map", "cityscapes_ids"):
+        return True
+    return any(
+        "masks" in item and item.get("boxes") is None for item in (*batch.preds.items, *batch.target.items)
+    )
+
+
+def read_boxes(batch: Batch) -> BoxBatch:
+    _refuse_half_precision(batch.target)
+    scores, predictions, prediction_counts = read_predicted_boxes(batch)
+    objects, object_counts = _boxes(batch, batch.target)
+    crowd, sizes = batch.crowd(object_counts), batch.sizes(object_counts)
+    if (keep := batch.anomalies(batch.target, object_counts)) is not None:
+        objects, object_counts = objects[:, keep], _kept_counts(keep, object_counts)
+        crowd, sizes = None if crowd is None else crowd[keep], None if sizes is None else sizes[keep]
+    return BoxBatch(batch.keys, prediction_counts, scores, predictions, object_counts, objects, crowd, sizes)
+
+
+def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:
+    """Scores, ``(4, n)`` boxes and each frame's count, of the predictions that are anomalies."""
+    scores, counts = batch.preds.scores()
+    boxes, lengths = _boxes(batch, batch.preds)
+    batch.preds.check_counts("boxes", lengths, counts)
+    keep = batch.anomalies(batch.preds, counts)
+    return (
+        (scores, boxes, counts)
+        if keep is None
+        else (scores[keep], boxes[:, keep], _kept_counts(keep, counts))
+    )
+
+
+def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
+    box_format = batch.options.box_format
+    given, counts = side.column("boxes", 4)
+    boxes = given.T.astype(np.float64, order="C")
+    if not np.abs(boxes).max(initial=0) < MAX_COORDINATE:
+        bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
+        raise side.refuse(
+            "boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out."
+        )
+    if box_format == "xyxy":
+        boxes[2:] -= boxes[:2]
+    elif box_format == "cxcywh":
+        boxes[:2] -= boxes[2:] / 2
+    if boxes[2:].min(initial=0) < 0:
+        remedy = (
+            f"Read as {box_format}, it has a negative width or height. Set `box_format` to the boxes' format."
+        )
+        raise side.refuse("boxes", counts, (boxes[2:] < 0).any(axis=0), given, remedy)
+    return boxes, counts
+
+
+def _refuse_half_precision(target: Side) -> None:
+    for index, item in enumerate(target.items):
+        dtype = getattr(item.get("boxes"), "dtype", None)
+        if dtype is not None and dtype.itemsize == 2 and "float" in str(dtype) and len(item["boxes"]):
+            raise TypeError(
+                f"{target.where(index, 'boxes')} is {dtype}, which has rounded the coordinates by up to several "
+                'pixels. Lightning\'s "bf16-true" and "16-true" cast the whole batch: use "bf16-mixed", or keep '
+                "target boxes in the batch as integers or NumPy arrays."
+            )
+
+
+def _kept_counts(keep: Bools, counts: list[int]) -> list[int]:
+    frame = np.arange(len(counts)).repeat(counts)
+    kept: list[int] = np.bincount(frame[keep], minlength=len(counts)).tolist()
+    return kept

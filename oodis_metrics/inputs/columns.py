@@ -1,0 +1,156 @@
+"""The small arrays of a batch, each as one NumPy column on the host."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from oodis_metrics.records import Bools, Floats
+
+_REMEDIES = {
+    "scores": "Give one confidence for each prediction.",
+    "boxes": "Give boxes as (N, 4), or masks to take tight boxes from.",
+    "masks": 'Give masks as (N, H, W), or use iou_type="bbox" to score boxes.',
+}
+
+
+@dataclass
+class Side:
+    """The dicts of one side of a batch, which knows how to name them in a message."""
+
+    name: str
+    items: Sequence[Mapping[str, Any]]
+    first: int | None = 0
+    """The index of the first item in the user's list; None where the user gave one dict."""
+
+    def where(self, index: int, key: str | None = None) -> str:
+        item = self.name if self.first is None else f"{self.name}[{self.first + index}]"
+        return item if key is None else f'{item}["{key}"]'
+
+    def one(self, index: int) -> Side:
+        return Side(self.name, [self.items[index]], None if self.first is None else self.first + index)
+
+    def has(self, *keys: str) -> bool:
+        return any(item.get(key) is not None for key in keys for item in self.items if key in item)
+
+    def values(self, key: str) -> list[Any]:
+        values = [item.get(key) for item in self.items]
+        for index, value in enumerate(values):
+            if value is None:
+                found = [name for name, value in self.items[index].items() if value is not None]
+                raise ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
+        return values
+
+    def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
+        """A new array with all frames' ``(n,)`` or ``(n, width)`` values, and each frame's n."""
+        return self._joined(key, self.values(key), width)
+
+    def optional(self, key: str) -> tuple[NDArray[Any], list[int]] | None:
+        """As :meth:`column`, with -1 as the count of a frame without the key; None where no frame has it."""
+        values = [item.get(key) for item in self.items]
+        absent = [index for index, value in enumerate(values) if value is None]
+        if len(absent) == len(values):
+            return None
+        for index in absent:
+            values[index] = ()
+        column, counts = self._joined(key, values, None)
+        for index in absent:
+            counts[index] = -1
+        return column, counts
+
+    def aligned(
+        self, key: str, given: tuple[NDArray[Any], list[int]], counts: list[int], fill: Any
+    ) -> NDArray[Any]:
+        """An optional column with one entry per instance, ``fill`` in the frames that lack it."""
+        column, lengths = given
+        if lengths == counts:
+            return column
+        self.check_counts(
+            key, [n if length < 0 else length for length, n in zip(lengths, counts, strict=True)], counts
+        )
+        filled = np.full(sum(counts), fill, column.dtype)
+        filled[np.repeat(np.array(lengths) >= 0, counts)] = column
+        return filled
+
+    def check_counts(self, key: str, lengths: list[int], counts: list[int]) -> None:
+        if lengths != counts:
+            index = next(index for index, count in enumerate(counts) if lengths[index] != count)
+            what = "scores" if self.name.startswith("pred") else "objects"
+            raise ValueError(
+                f"{self.where(index, key)} has {lengths[index]} entries, but the frame has {counts[index]} {what}. "
+                "Give one entry for each, and filter all keys alike."
+            )
+
+    def refuse(self, key: str, counts: list[int], bad: Bools, rows: NDArray[Any], remedy: str) -> ValueError:
+        """The error for the first of ``rows`` that is ``bad``."""
+        row = int(bad.argmax())
+        index, end = next((index, end) for index, end in enumerate(accumulate(counts)) if row < end)
+        return ValueError(
+            f"{self.where(index, key)}[{row - end + counts[index]}] is {rows[row].tolist()}. {remedy}"
+        )
+
+    def scores(self) -> tuple[Floats, list[int]]:
+        scores, counts = self.column("scores")
+        scores = scores.astype(np.float64, copy=False)
+        if not np.isfinite(scores).all():
+            remedy = (
+                "Scores must be finite: look for an overflow in the model, or filter these predictions out."
+            )
+            raise self.refuse("scores", counts, ~np.isfinite(scores), scores, remedy)
+        return scores, counts
+
+    def _joined(self, key: str, values: list[Any], width: int | None) -> tuple[NDArray[Any], list[int]]:
+        tail = () if width is None else (width,)
+        torch = sys.modules.get("torch")
+        if torch and isinstance(first := values[0], torch.Tensor):
+            # Alike tensors leave their device in one transfer. Anything odd is looked at one by one below.
+            try:
+                if len(values) == 1 or all(value.dtype is first.dtype for value in values):
+                    column = _to_numpy(torch.cat(values))
+                    if column.shape[1:] == tail and column.dtype.kind in "biuf":
+                        return column, [value.shape[0] for value in values]
+            except (AttributeError, RuntimeError, TypeError, ValueError):
+                pass
+        arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
+        return np.concatenate([array for array in arrays if len(array)] or arrays), [
+            len(array) for array in arrays
+        ]
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _to_numpy(tensor: Any) -> NDArray[Any]:
+    # NumPy has no bfloat16.
+    widened = tensor.float() if tensor.dtype.itemsize < 4 and tensor.is_floating_point() else tensor
+    array: NDArray[Any] = widened.numpy(force=True)
+    return array
+
+
+def _shaped(value: Any, tail: tuple[int, ...], where: str) -> NDArray[Any]:
+    try:
+        array = _to_numpy(value) if is_tensor(value) else np.asarray(value)
+    except (RuntimeError, TypeError, ValueError) as error:
+        raise TypeError(
+            f"{where} cannot be read as numbers ({error}). Give one tensor or NumPy array."
+        ) from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"{where} holds {array.dtype.name} values. Give a tensor or NumPy array of real numbers."
+        )
+    if array.ndim and not len(array):
+        return array.reshape(0, *tail)
+    if array.ndim == 0 or array.shape[1:] not in (tail, tail or (1,)):
+        expected = f"(N, {tail[0]})" if tail else "(N,)"
+        raise ValueError(
+            f"{where} has shape {array.shape}. Give it as {expected}, with one row for each instance."
+        )
+    return array.reshape(-1, *tail)

@@ -1,0 +1,278 @@
+"""The TorchMetrics metric: its state and life cycle."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from oodis_metrics.distributed import gather_records, is_alone, to_buffer, to_tensor
+from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.functional import as_tensors
+from oodis_metrics.inputs import Frames, Predictions, to_records
+from oodis_metrics.options import NAMES, RECORDING, differences, resolve
+from oodis_metrics.packing import Buffer, pack, seal, unpack, unseal
+from oodis_metrics.records import Records
+from oodis_metrics.scoring.datasets import DataSets
+
+UpdateHook = Callable[[Predictions, Frames, Records], None]
+
+_STORED_KEY = "records"
+_FAN_IN = 32
+
+
+class OoDISInstanceAP(Metric):
+    """AP, AP50, AP75, AR@k and predictions per frame, by the rules of the OoDIS benchmark.
+
+    Args:
+        iou_type: ``"segm"`` for masks or ``"bbox"`` for boxes.
+        protocol: ``"cityscapes"`` (the default for masks; a match needs IoU > t) or ``"coco"`` (IoU >= t).
+        box_format: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"``, in pixels.
+        iou_thresholds: The thresholds that AP and AR average over; by default 0.5, 0.55, ..., 0.95.
+        max_detection_thresholds: The k of AR@k. Under ``"coco"``, AP uses each frame's top ``max(k)``.
+        min_area: Objects with fewer pixels are ignored; by default 10 under ``"cityscapes"``, else 0.
+        anomaly_labels: The ``labels`` to keep. Needed where a batch holds several.
+        ignore_index: The value of void in an ``instance_map``, or None.
+        dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
+        deduplicate: Count a frame that several ranks saw once. Needs each target's ``image_id``.
+        kwargs: The keywords of :class:`torchmetrics.Metric`.
+
+    Example:
+        >>> from oodis_metrics import OoDISInstanceAP, synthetic
+        >>> preds, target = synthetic.batch(8)
+        >>> metric = OoDISInstanceAP()
+        >>> metric.update(preds, target, dataset="roadanomaly")
+        >>> list(metric.compute())[:9]
+        ['ap', 'ap50', 'ap75', 'ar1', 'ar10', 'ar100', 'ppf', 'frames', 'roadanomaly/ap']
+    """
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = False
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+
+    def __init__(
+        self,
+        iou_type: str = "segm",
+        protocol: str | None = None,
+        box_format: str = "xyxy",
+        iou_thresholds: Iterable[float] | None = None,
+        max_detection_thresholds: Iterable[int] | None = (1, 10, 100),
+        min_area: float | None = None,
+        anomaly_labels: int | Iterable[int] | None = None,
+        ignore_index: int | None = 255,
+        dataset_weights: Mapping[str, float] | None = None,
+        deduplicate: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        try:
+            super().__init__(**kwargs)
+        except ValueError as error:
+            raise ValueError(
+                f"{error}. The options are {', '.join(NAMES)} and those of torchmetrics.Metric."
+            ) from None
+        self.options = resolve(
+            iou_type,
+            protocol,
+            box_format,
+            iou_thresholds,
+            max_detection_thresholds,
+            min_area,
+            anomaly_labels,
+            ignore_index,
+            dataset_weights,
+            deduplicate,
+        )
+        # MetricCollection lets metrics share a state if it has the same name and looks alike after one batch.
+        self._state_name = f"records_{hashlib.sha256(repr(self.options).encode()).hexdigest()[:12]}"
+        self.add_state(self._state_name, default=[], dist_reduce_fx="cat")
+        self._update_hooks: OrderedDict[int, UpdateHook] = OrderedDict()
+        self._scored: tuple[list[Tensor], DataSets] | None = None
+
+    @property
+    def _chunks(self) -> list[Tensor]:
+        """Packed records as uint8 tensors on the CPU. The list is replaced, never changed, as it may be shared."""
+        chunks: list[Tensor] = self.__dict__[self._state_name]
+        return chunks
+
+    def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
+        self.__dict__.update({self._state_name: chunks, "_update_count": updates, "_scored": None})
+
+    def _packed(self) -> list[Buffer]:
+        return [to_buffer(chunk) for chunk in self._chunks]
+
+    @torch.compiler.disable
+    def update(self, preds: Predictions, target: Frames, dataset: str | None = None) -> None:
+        """Add a batch: two lists with one dict per frame. A refused batch leaves the state as it was.
+
+        ``dataset`` names the data set of the frames whose target has no ``"dataset"`` of its own.
+        """
+        self._commit(preds, target, self._read(preds, target, dataset))
+
+    @torch.compiler.disable
+    def forward(self, preds: Predictions, target: Frames, dataset: str | None = None) -> dict[str, Tensor]:
+        """Add a batch as :meth:`update` does, and return the scores of that batch alone."""
+        records = scored = self._read(preds, target, dataset)
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            scored = self._gather([pack(records)])
+        scores = as_tensors(DataSets(scored, self.options, is_batch=True).scores, self.device)
+        self._commit(preds, target, records)
+        self._forward_cache = scores  # type: ignore[assignment]
+        return scores
+
+    @torch.compiler.disable
+    def compute(self) -> dict[str, Tensor]:
+        """The scores of all frames on all ranks, as 0-d float64 tensors. Every rank must call it."""
+        datasets = self._datasets()
+        datasets.warn_of_undefined_scores()
+        return as_tensors(datasets.scores, self.device)
+
+    @torch.compiler.disable
+    def evaluate(self) -> Evaluation:
+        """Gather as :meth:`compute` does, and return the frames' curves, errors, intervals and report."""
+        return Evaluation(self._datasets())
+
+    def _read(self, preds: Predictions, target: Frames, dataset: str | None) -> Records:
+        self._refuse_if_synced()
+        records = to_records(preds, target, dataset, self.options)
+        synchronised = (self.sync_on_compute or self.dist_sync_on_step) and self.distributed_available_fn()
+        if synchronised and self.options.deduplicate and not is_alone(self.process_group):
+            for index, (_, image_id) in enumerate(records.keys):
+                if image_id is None:
+                    raise ValueError(
+                        f'target[{index}] has no "image_id". On several ranks, ids tell which frames '
+                        'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
+                        "`deduplicate=False` if no two ranks see the same frame."
+                    )
+        return records
+
+    def _commit(self, preds: Predictions, target: Frames, records: Records) -> None:
+        for hook in self._update_hooks.values():
+            hook(preds, target, records)
+        chunks, updates = [*self._chunks, to_tensor(pack(records))], self._update_count + 1
+        # Joining the newest chunks now and then keeps the list short, so that copying it stays cheap.
+        for period in (_FAN_IN, _FAN_IN**2):
+            if updates % period == 0:
+                chunks[-_FAN_IN:] = [torch.cat(chunks[-_FAN_IN:])]
+        self._set_chunks(chunks, updates)
+
+    def _datasets(self) -> DataSets:
+        # Whether a rank communicates must not depend on its cache.
+        if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
+            return DataSets(self._gather(self._packed()), self.options)
+        if self._scored is not None and self._scored[0] is self._chunks:
+            return self._scored[1]
+        datasets = DataSets(unpack(self._packed()), self.options)
+        self._scored = (self._chunks, datasets) if self.compute_with_cache else None
+        return datasets
+
+    def _gather(self, buffers: list[Buffer]) -> Records:
+        return gather_records(buffers, self.options, self.device, self.process_group, self.dist_sync_fn)
+
+    def _refuse_if_synced(self) -> None:
+        if self._is_synced:
+            raise TorchMetricsUserError(
+                "The metric is synced, and new frames would be lost. Call `unsync()` first."
+            )
+
+    def register_update_hook(self, hook: UpdateHook) -> RemovableHandle:
+        """Call ``hook(preds, target, records)`` with each accepted batch, until the handle is removed."""
+        handle = RemovableHandle(self._update_hooks)
+        self._update_hooks[handle.id] = hook
+        return handle
+
+    def reset(self) -> None:
+        """Forget all frames."""
+        self._set_chunks([], 0)
+        super().reset()
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Add the frames of a metric with the same options, or of its ``metric_state`` or ``state_dict()``."""
+        self._refuse_if_synced()
+        if isinstance(incoming_state, OoDISInstanceAP):
+            if differing := differences(self.options.as_json(), incoming_state.options.as_json()):
+                raise ValueError(f"Only metrics with the same options can be merged, but {differing}.")
+            incoming_state = incoming_state.metric_state
+        if isinstance(incoming_state, Mapping) and self._state_name in incoming_state:
+            chunks = [chunk.cpu() for chunk in incoming_state[self._state_name]]
+        elif isinstance(incoming_state, Mapping) and _STORED_KEY in incoming_state:
+            chunks = self._opened(incoming_state[_STORED_KEY])
+        else:
+            raise ValueError(
+                "`merge_state` takes an OoDISInstanceAP with the same options, its `metric_state`, or its "
+                f"`state_dict()` after `persistent(True)`. This {type(incoming_state).__name__} is none of them."
+            )
+        self._set_chunks([*self._chunks, *chunks], self._update_count + bool(chunks))
+
+    def state_dict(  # type: ignore[override]
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """After ``persistent(True)``, this rank's frames as one uint8 tensor under ``"records"``."""
+        stored = super().state_dict(destination, prefix, keep_vars=True)
+        if stored.pop(prefix + self._state_name, None) is not None:
+            stored[prefix + _STORED_KEY] = to_tensor(seal(self.options.as_json(), self._packed()))
+        return stored
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+        if prefix + _STORED_KEY in state_dict:
+            chunks = self._opened(state_dict.pop(prefix + _STORED_KEY))
+            self.reset()
+            self._set_chunks(chunks, len(chunks))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _opened(self, stored: object) -> list[Tensor]:
+        if not (isinstance(stored, Tensor) and stored.dtype == torch.uint8 and stored.ndim == 1):
+            raise ValueError("The state is damaged: it must be one uint8 vector. Do not cast or reshape it.")
+        header, content = unseal(to_buffer(stored))
+        if not content:
+            return []
+        if differing := differences(self.options.as_json(), header, RECORDING):
+            raise ValueError(
+                f"The stored frames were recorded with other options: {differing}. Use the same ones."
+            )
+        return [to_tensor(bytearray(content))]
+
+    def plot(
+        self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None
+    ) -> Any:
+        """Plot the APs and ARs of a result, by default of ``compute()``, or of a list of results over steps.
+
+        Returns the matplotlib figure and axes.
+        """
+
+        def rates(scores: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return {key: value for key, value in scores.items() if not key.endswith(("ppf", "frames"))}
+
+        val = self.compute() if val is None else val
+        return self._plot(rates(val) if isinstance(val, Mapping) else [rates(step) for step in val], ax)
+
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        group = process_group or self.process_group
+        records = gather_records(self._packed(), self.options, self.device, group, dist_sync_fn)
+        self._set_chunks([to_tensor(pack(records))], self._update_count)
+
+    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
+        # No cast or move of a parent module reaches the state.
+        return super()._apply(fn, exclude_state=[self._state_name])
+
+    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        # The stock wrapper counts a refused update.
+        return update
+
+    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        # The stock wrapper skips the gather when it has a cached result, and stays synced after an error.
+        return compute
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_scored": None, "_update_hooks": OrderedDict()}
+
+    def extra_repr(self) -> str:
+        return f"iou_type={self.options.iou_type!r}, protocol={self.options.protocol!r}"

@@ -1,0 +1,154 @@
+"""The metric's options, checked once and frozen."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, fields
+from numbers import Integral, Real
+from typing import Any, TypeGuard
+
+from oodis_metrics.scoring.protocols import PROTOCOLS, Protocol
+
+# The options that decide what a frame is reduced to. The others only decide how records are scored.
+RECORDING = ("iou_type", "protocol", "box_format", "min_area", "anomaly_labels", "ignore_index")
+
+
+@dataclass(frozen=True)
+class Options:
+    """See :class:`~oodis_metrics.OoDISInstanceAP` for their meaning, and :func:`resolve` to make them."""
+
+    iou_type: str
+    protocol: str
+    box_format: str
+    iou_thresholds: tuple[float, ...]
+    max_detection_thresholds: tuple[int, ...]
+    min_area: float
+    anomaly_labels: tuple[int, ...] | None
+    ignore_index: int | None
+    dataset_weights: tuple[tuple[str, float], ...] | None
+    deduplicate: bool
+
+    @property
+    def rules(self) -> Protocol:
+        return PROTOCOLS[self.protocol]
+
+    def threshold_near(self, iou: float) -> float:
+        """The float that stands for ``iou``: one of the metric's thresholds, the protocol's, or itself."""
+        if not _is_threshold(iou):
+            raise ValueError(f"`iou` must be a number in (0, 1], but is {iou!r}.")
+        known = (*self.iou_thresholds, *self.rules.thresholds)
+        return next((threshold for threshold in known if abs(threshold - iou) < 1e-9), float(iou))
+
+    def as_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = json.loads(json.dumps(asdict(self)))
+        return plain
+
+
+NAMES = tuple(field.name for field in fields(Options))
+
+
+def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], names: Iterable[str] = NAMES) -> str:
+    """The options on which two results of ``as_json`` differ, in words; empty where they agree."""
+    return "; ".join(
+        f"{name} is {ours[name]!r} against {theirs.get(name)!r}"
+        for name in names
+        if ours[name] != theirs.get(name)
+    )
+
+
+def resolve(
+    iou_type: str = "segm",
+    protocol: str | None = None,
+    box_format: str = "xyxy",
+    iou_thresholds: Iterable[float] | None = None,
+    max_detection_thresholds: Iterable[int] | None = None,
+    min_area: float | None = None,
+    anomaly_labels: int | Iterable[int] | None = None,
+    ignore_index: int | None = 255,
+    dataset_weights: Mapping[str, float] | None = None,
+    deduplicate: bool = True,
+    **unknown: object,
+) -> Options:
+    """Check the options and fill in the protocol's defaults."""
+    if unknown:
+        raise ValueError(
+            f"Unknown option {', '.join(map(repr, unknown))}. The options are {', '.join(NAMES)}."
+        )
+    _choose("iou_type", iou_type, ("segm", "bbox"), " For both, put two metrics in a MetricCollection.")
+    _choose("box_format", box_format, ("xyxy", "xywh", "cxcywh"))
+    _choose("deduplicate", deduplicate, (True, False))
+    protocols = tuple(PROTOCOLS) if iou_type == "segm" else ("coco",)
+    protocol = protocols[0] if protocol is None else protocol
+    _choose("protocol", protocol, protocols, f" These are the rules for iou_type={iou_type!r}.")
+    rules = PROTOCOLS[protocol]
+
+    thresholds = rules.thresholds if iou_thresholds is None else iou_thresholds
+    limits = (1, 10, 100) if max_detection_thresholds is None else max_detection_thresholds
+    thresholds = sorted_numbers("iou_thresholds", thresholds, _is_threshold, "numbers in (0, 1]")
+    limits = sorted_numbers(
+        "max_detection_thresholds", limits, lambda k: is_integer(k) and k > 0, "positive integers"
+    )
+    min_area = rules.min_area if min_area is None else min_area
+    if not (is_number(min_area) and min_area >= 0):
+        raise ValueError(f"`min_area` must be a number of pixels, 0 or more, but is {min_area!r}.")
+    if anomaly_labels is not None:
+        labels = [anomaly_labels] if is_integer(anomaly_labels) else anomaly_labels
+        anomaly_labels = tuple(map(int, sorted_numbers("anomaly_labels", labels, is_integer, "integers")))
+    if ignore_index is not None and not (is_integer(ignore_index) and ignore_index != 0):
+        raise ValueError(
+            f"`ignore_index` must be None or an integer other than 0, the background, but is {ignore_index!r}."
+        )
+    return Options(
+        iou_type=iou_type,
+        protocol=protocol,
+        box_format=box_format,
+        iou_thresholds=tuple(map(float, thresholds)),
+        max_detection_thresholds=tuple(map(int, limits)),
+        min_area=float(min_area),
+        anomaly_labels=anomaly_labels,  # type: ignore[arg-type]
+        ignore_index=None if ignore_index is None else int(ignore_index),
+        dataset_weights=None if dataset_weights is None else _weights(dataset_weights),
+        deduplicate=bool(deduplicate),
+    )
+
+
+def is_integer(value: object) -> TypeGuard[int]:
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
+
+
+def _is_threshold(value: object) -> bool:
+    return is_number(value) and 0 < value <= 1
+
+
+def _choose(name: str, value: object, choices: Sequence[object], remedy: str = "") -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be {' or '.join(map(repr, choices))}, but is {value!r}.{remedy}")
+
+
+def sorted_numbers(name: str, values: Any, valid: Callable[[Any], bool], expected: str) -> list[Any]:
+    listed = values.tolist() if hasattr(values, "tolist") else values
+    listed = list(listed) if isinstance(listed, Iterable) else []
+    if not listed or not all(map(valid, listed)) or len(set(listed)) < len(listed):
+        raise ValueError(f"`{name}` must be a list of one or more different {expected}, but is {values!r}.")
+    return sorted(listed)
+
+
+def _weights(weights: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
+    if not (
+        isinstance(weights, Mapping)
+        and all(
+            isinstance(name, str) and is_number(weight) and weight >= 0 for name, weight in weights.items()
+        )
+        and any(weights.values())
+    ):
+        raise ValueError(
+            "`dataset_weights` must map data set names to finite weights, none negative and not all 0, "
+            f"but is {weights!r}."
+        )
+    return tuple(sorted((name, float(weight)) for name, weight in weights.items()))

@@ -1,0 +1,132 @@
+"""The column table that every frame is reduced to, and from which every result is computed."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.signedinteger[Any]]
+Bools = NDArray[np.bool_]
+ImageId = int | str | None
+FrameKey = tuple[str | None, ImageId]
+
+# Each column's table and type. Their order is part of the stored format.
+COLUMNS: dict[str, tuple[str, np.dtype[Any]]] = {
+    "fingerprint": ("frames", np.dtype("<u4")),
+    "prediction_count": ("frames", np.dtype("<i4")),
+    "region_count": ("frames", np.dtype("<i4")),
+    "score": ("predictions", np.dtype("<f8")),
+    "area": ("predictions", np.dtype("<f8")),
+    "region_area": ("regions", np.dtype("<f8")),
+    "region_size": ("regions", np.dtype("<f8")),
+    "region_ignored": ("regions", np.dtype("?")),
+    "pair_prediction": ("pairs", np.dtype("<i4")),
+    "pair_region": ("pairs", np.dtype("<i4")),
+    "pair_overlap": ("pairs", np.dtype("<f8")),
+}
+
+
+@dataclass
+class Records:
+    """Frames, their predictions, their regions, and the pairs of the two that overlap.
+
+    A region is an object or an area to ignore. Predictions and regions lie frame by frame, in the
+    order given. Pairs point into both tables and have no order. Nothing changes a column in place.
+    """
+
+    keys: list[FrameKey]
+    """Data set and image id of each frame."""
+    fingerprint: NDArray[np.uint32]
+    """Hash of the frame's ground truth."""
+    prediction_count: Ints
+    region_count: Ints
+    score: Floats
+    area: Floats
+    region_area: Floats
+    region_size: Floats
+    """The area that decides the size class: the target's ``area`` where it has one."""
+    region_ignored: Bools
+    pair_prediction: Ints
+    pair_region: Ints
+    pair_overlap: Floats
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def select(self, frames: Ints) -> Records:
+        """The given frames, each at most once, in the given order."""
+        if len(frames) == len(self) and np.array_equal(frames, np.arange(len(self))):
+            return self
+        predictions, prediction_shift = _rows(self.prediction_count, frames)
+        regions, region_shift = _rows(self.region_count, frames)
+        place = np.full(len(self), -1)
+        place[frames] = np.arange(len(frames))
+        pair_place = place.repeat(self.region_count)[self.pair_region]
+        pairs = np.flatnonzero(pair_place >= 0)
+        rows = {"frames": frames, "predictions": predictions, "regions": regions, "pairs": pairs}
+        columns = {name: getattr(self, name)[rows[table]] for name, (table, _) in COLUMNS.items()}
+        columns["pair_prediction"] -= prediction_shift[pair_place[pairs]]
+        columns["pair_region"] -= region_shift[pair_place[pairs]]
+        return Records([self.keys[frame] for frame in frames.tolist()], **columns)
+
+
+def _rows(counts: Ints, frames: Ints) -> tuple[Ints, Ints]:
+    """The rows of the chosen frames in one table, and how far each frame's rows move up."""
+    chosen = counts[frames]
+    shift = starts(counts)[frames] - starts(chosen)
+    return np.arange(chosen.sum()) + shift.repeat(chosen), shift
+
+
+def starts(counts: Sequence[int] | Ints) -> Ints:
+    """Where each group begins when groups of these lengths lie end to end."""
+    lengths = np.asarray(counts, dtype=np.int64)
+    return lengths.cumsum() - lengths
+
+
+def join(parts: Sequence[Records]) -> Records:
+    """All frames of ``parts``, one part after the other."""
+    if len(parts) == 1:
+        return parts[0]
+    columns = {
+        name: np.concatenate([np.empty(0, dtype), *(getattr(part, name) for part in parts)], dtype=dtype)
+        for name, (_, dtype) in COLUMNS.items()
+    }
+    lengths = [(len(part.score), len(part.region_area), len(part.pair_region)) for part in parts]
+    return linked(list(chain.from_iterable(part.keys for part in parts)), columns, lengths)
+
+
+def linked(keys: list[FrameKey], columns: dict[str, Any], lengths: Sequence[Sequence[int]]) -> Records:
+    """Records from columns laid end to end, given each part's numbers of predictions, regions and pairs."""
+    predictions, regions, pairs = np.array(lengths, dtype=np.int64).reshape(-1, 3).T
+    for name, counts in (("pair_prediction", predictions), ("pair_region", regions)):
+        columns[name] = columns[name] + starts(counts).astype(np.int32).repeat(pairs)
+    return Records(keys, **columns)
+
+
+def join_ranks(ranks: Sequence[Records], deduplicate: bool) -> Records:
+    """The frames of all ranks in the order in which ``DistributedSampler`` dealt them.
+
+    With ``deduplicate``, the n-th copy of a frame on one rank and its n-th copy on another are the
+    same frame, and the first one dealt stays.
+    """
+    joined = join(ranks)
+    dealt = np.concatenate([np.arange(len(rank)) for rank in ranks]).argsort(kind="stable")
+    if not deduplicate:
+        return joined.select(dealt)
+    identities: list[object] = []
+    for rank in ranks:
+        copies: Counter[object] = Counter()
+        for frame in zip(rank.keys, rank.fingerprint.tolist(), strict=True):
+            copies[frame] += 1
+            identities.append(object() if frame[0][1] is None else (frame, copies[frame]))
+    first: dict[object, int] = {}
+    for index in dealt.tolist():
+        first.setdefault(identities[index], index)
+    return joined.select(np.fromiter(first.values(), np.int64, len(first)))
