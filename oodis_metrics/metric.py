@@ -16,16 +16,17 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from oodis_metrics.distributed import gather_records, is_alone, to_buffer, to_tensor
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.functional import as_tensors
-from oodis_metrics.inputs import Frames, Predictions, to_records
+from oodis_metrics.inputs import Frames, Predictions, read
 from oodis_metrics.options import NAMES, RECORDING, differences, resolve
+from oodis_metrics.overlap.boxes import BoxBatch, as_records
 from oodis_metrics.packing import Buffer, pack, seal, unpack, unseal
 from oodis_metrics.records import Records
 from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.state import State
 
 UpdateHook = Callable[[Predictions, Frames, Records], None]
 
 _STORED_KEY = "records"
-_FAN_IN = 32
 
 
 class OoDISInstanceAP(Metric):
@@ -97,17 +98,18 @@ class OoDISInstanceAP(Metric):
         self._update_hooks: OrderedDict[int, UpdateHook] = OrderedDict()
         self._scored: tuple[list[Tensor], DataSets] | None = None
 
-    @property
-    def _chunks(self) -> list[Tensor]:
-        """Packed records as uint8 tensors on the CPU. The list is replaced, never changed, as it may be shared."""
-        chunks: list[Tensor] = self.__dict__[self._state_name]
-        return chunks
+    def __getattr__(self, name: str) -> Any:
+        # TorchMetrics reads and assigns the state by its name, as a list of tensors.
+        return self._state.chunks() if name == self.__dict__.get("_state_name") else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == self.__dict__.get("_state_name"):
+            name, value = "_state", State(self.options, value)
+        super().__setattr__(name, value)
 
     def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
-        self.__dict__.update({self._state_name: chunks, "_update_count": updates, "_scored": None})
-
-    def _packed(self) -> list[Buffer]:
-        return [to_buffer(chunk) for chunk in self._chunks]
+        self._state: State = State(self.options, chunks)
+        self._update_count, self._scored = updates, None
 
     @torch.compiler.disable
     def update(self, preds: Predictions, target: Frames, dataset: str | None = None) -> None:
@@ -120,7 +122,7 @@ class OoDISInstanceAP(Metric):
     @torch.compiler.disable
     def forward(self, preds: Predictions, target: Frames, dataset: str | None = None) -> dict[str, Tensor]:
         """Add a batch as :meth:`update` does, and return the scores of that batch alone."""
-        records = scored = self._read(preds, target, dataset)
+        records = scored = as_records([self._read(preds, target, dataset)], self.options)
         if self.dist_sync_on_step and self.distributed_available_fn():
             scored = self._gather([pack(records)])
         scores = as_tensors(DataSets(scored, self.options, is_batch=True).scores, self.device)
@@ -140,38 +142,35 @@ class OoDISInstanceAP(Metric):
         """Gather as :meth:`compute` does, and return the frames' curves, errors, intervals and report."""
         return Evaluation(self._datasets())
 
-    def _read(self, preds: Predictions, target: Frames, dataset: str | None) -> Records:
+    def _read(self, preds: Predictions, target: Frames, dataset: str | None) -> Records | BoxBatch:
         self._refuse_if_synced()
-        records = to_records(preds, target, dataset, self.options)
+        batch = read(preds, target, dataset, self.options)
         synchronised = (self.sync_on_compute or self.dist_sync_on_step) and self.distributed_available_fn()
         if synchronised and self.options.deduplicate and not is_alone(self.process_group):
-            for index, (_, image_id) in enumerate(records.keys):
+            for index, (_, image_id) in enumerate(batch.keys):
                 if image_id is None:
                     raise ValueError(
                         f'target[{index}] has no "image_id". On several ranks, ids tell which frames '
                         'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
                         "`deduplicate=False` if no two ranks see the same frame."
                     )
-        return records
+        return batch
 
-    def _commit(self, preds: Predictions, target: Frames, records: Records) -> None:
+    def _commit(self, preds: Predictions, target: Frames, batch: Records | BoxBatch) -> None:
         for hook in self._update_hooks.values():
-            hook(preds, target, records)
-        chunks, updates = [*self._chunks, to_tensor(pack(records))], self._update_count + 1
-        # Joining the newest chunks now and then keeps the list short, so that copying it stays cheap.
-        for period in (_FAN_IN, _FAN_IN**2):
-            if updates % period == 0:
-                chunks[-_FAN_IN:] = [torch.cat(chunks[-_FAN_IN:])]
-        self._set_chunks(chunks, updates)
+            batch = as_records([batch], self.options)
+            hook(preds, target, batch)
+        self._state.add(batch)
+        self.__dict__["_update_count"] += 1  # Module.__setattr__ would be a twentieth of an update of boxes.
 
     def _datasets(self) -> DataSets:
         # Whether a rank communicates must not depend on its cache.
         if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
-            return DataSets(self._gather(self._packed()), self.options)
-        if self._scored is not None and self._scored[0] is self._chunks:
+            return DataSets(self._gather(self._state.buffers()), self.options)
+        if self._scored is not None and self._scored[0] is self._state.chunks():
             return self._scored[1]
-        datasets = DataSets(unpack(self._packed()), self.options)
-        self._scored = (self._chunks, datasets) if self.compute_with_cache else None
+        datasets = DataSets(unpack(self._state.buffers()), self.options)
+        self._scored = (self._state.chunks(), datasets) if self.compute_with_cache else None
         return datasets
 
     def _gather(self, buffers: list[Buffer]) -> Records:
@@ -210,7 +209,7 @@ class OoDISInstanceAP(Metric):
                 "`merge_state` takes an OoDISInstanceAP with the same options, its `metric_state`, or its "
                 f"`state_dict()` after `persistent(True)`. This {type(incoming_state).__name__} is none of them."
             )
-        self._set_chunks([*self._chunks, *chunks], self._update_count + bool(chunks))
+        self._set_chunks([*self._state.chunks(), *chunks], self._update_count + bool(chunks))
 
     def state_dict(  # type: ignore[override]
         self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
@@ -218,7 +217,7 @@ class OoDISInstanceAP(Metric):
         """After ``persistent(True)``, this rank's frames as one uint8 tensor under ``"records"``."""
         stored = super().state_dict(destination, prefix, keep_vars=True)
         if stored.pop(prefix + self._state_name, None) is not None:
-            stored[prefix + _STORED_KEY] = to_tensor(seal(self.options.as_json(), self._packed()))
+            stored[prefix + _STORED_KEY] = to_tensor(seal(self.options.as_json(), self._state.buffers()))
         return stored
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
@@ -256,7 +255,7 @@ class OoDISInstanceAP(Metric):
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         group = process_group or self.process_group
-        records = gather_records(self._packed(), self.options, self.device, group, dist_sync_fn)
+        records = gather_records(self._state.buffers(), self.options, self.device, group, dist_sync_fn)
         self._set_chunks([to_tensor(pack(records))], self._update_count)
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
@@ -270,6 +269,10 @@ class OoDISInstanceAP(Metric):
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
         # The stock wrapper skips the gather when it has a cached result, and stays synced after an error.
         return compute
+
+    def __hash__(self) -> int:
+        # The stock hash reads the state, and changes with it.
+        return id(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_scored": None, "_update_hooks": OrderedDict()}

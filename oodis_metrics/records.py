@@ -80,8 +80,15 @@ class Records:
 def _rows(counts: Ints, frames: Ints) -> tuple[Ints, Ints]:
     """The rows of the chosen frames in one table, and how far each frame's rows move up."""
     chosen = counts[frames]
-    shift = starts(counts)[frames] - starts(chosen)
-    return np.arange(chosen.sum()) + shift.repeat(chosen), shift
+    firsts = starts(counts)[frames]
+    return ranges(firsts, chosen), firsts - starts(chosen)
+
+
+def ranges(firsts: Ints, counts: Ints) -> Ints:
+    """``range(first, first + count)`` for each first and count, end to end."""
+    indices = (firsts - starts(counts)).repeat(counts)
+    indices += np.arange(len(indices))
+    return indices
 
 
 def starts(counts: Sequence[int] | Ints) -> Ints:

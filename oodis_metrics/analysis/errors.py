@@ -85,7 +85,8 @@ class _Blame:
         )
         by_position = np.full(len(ranking), _BACKGROUND, np.int8)
         np.minimum.at(by_position, position, kind.astype(np.int8))
-        self.alarm_kind = by_position[outcome.false_alarms]
+        self.false_alarms = outcome.false_alarms
+        self.alarm_kind = by_position[self.false_alarms]
 
         # The best-scoring prediction of the first kind is the one that would have found the object.
         by_region = np.full(len(records.region_area), _UNSEEN << 32)
@@ -96,13 +97,13 @@ class _Blame:
     def fixed(self, kind: int) -> Outcome:
         """The outcome without this kind: its false alarms are gone, and its misses found or, if unseen, forgiven."""
         outcome, chosen = self.outcome, self.miss_kind == kind
-        false_alarms = outcome.false_alarms[self.alarm_kind != kind]
+        false_alarms, nobody = self.false_alarms[self.alarm_kind != kind], outcome.excused[:0]
         if kind == _UNSEEN:
             objects = np.setdiff1d(outcome.objects, self.missed[chosen], assume_unique=True)
-            return Outcome(outcome.hits, false_alarms, outcome.found, objects)
+            return Outcome(outcome.hits, false_alarms, nobody, outcome.found, objects)
         hits, found = (
             np.append(outcome.hits, self.finder[chosen]),
             np.append(outcome.found, self.missed[chosen]),
         )
         order = hits.argsort(kind="stable")
-        return Outcome(hits[order], false_alarms, found[order], outcome.objects)
+        return Outcome(hits[order], false_alarms, nobody, found[order], outcome.objects)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 from oodis_metrics.inputs.batch import Batch, read_batch
 from oodis_metrics.inputs.boxes import needs_pixels, read_boxes
 from oodis_metrics.options import Options
-from oodis_metrics.overlap.boxes import box_records, with_ignore_pixels
+from oodis_metrics.overlap.boxes import BoxBatch, as_records, box_records, with_ignore_pixels
 from oodis_metrics.records import Records, join
 
 if TYPE_CHECKING:
@@ -48,6 +48,11 @@ class Target(TypedDict, total=False):
 
 def to_records(preds: Predictions, target: Frames, dataset: str | None, options: Options) -> Records:
     """Check a batch and reduce it to records."""
+    return as_records([read(preds, target, dataset, options)], options)
+
+
+def read(preds: Predictions, target: Frames, dataset: str | None, options: Options) -> Records | BoxBatch:
+    """Check a batch and keep nothing of it but small copies. Pixels are reduced to records at once."""
     batch = read_batch(preds, target, dataset, options)
     if not batch.keys:
         return join([])
@@ -58,7 +63,7 @@ def to_records(preds: Predictions, target: Frames, dataset: str | None, options:
         return join([mask_records(read_masks(frame), options) for frame in batch.frames()])
     if needs_pixels(batch):
         return join([_boxes_and_pixels(frame) for frame in batch.frames()])
-    return box_records(read_boxes(batch), options)
+    return read_boxes(batch)
 
 
 def _boxes_and_pixels(frame: Batch) -> Records:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.inputs.columns import Side
+from oodis_metrics.inputs.columns import Side, item_name
 from oodis_metrics.inputs.model_outputs import as_prediction
 from oodis_metrics.options import Options, is_integer
 from oodis_metrics.records import Bools, Floats, FrameKey, ImageId
@@ -45,18 +45,22 @@ class Batch:
             return None
         return side.aligned("labels", (np.isin(labels[0], wanted), labels[1]), counts, True)
 
-    def crowd(self, counts: list[int]) -> Bools | None:
+    def crowd(self, counts: list[int]) -> Bools:
         given = self.target.optional("iscrowd")
-        return None if given is None else self.target.aligned("iscrowd", given, counts, 0) != 0
+        return (
+            np.zeros(sum(counts), bool)
+            if given is None
+            else self.target.aligned("iscrowd", given, counts, 0) != 0
+        )
 
-    def sizes(self, counts: list[int]) -> Floats | None:
+    def sizes(self, counts: list[int]) -> Floats:
         """The targets' ``area``, 0 where there is none.
 
         No score but those by size reads it, so one that a transform left at another length is passed over.
         """
         given = self.target.optional("area")
         if given is None:
-            return None
+            return np.zeros(sum(counts))
         column, lengths = given
         fits = [length if length == count else -1 for length, count in zip(lengths, counts, strict=True)]
         if fits != lengths:
@@ -78,32 +82,34 @@ def read_batch(
             f"`preds` has {len(preds)} frames and `target` has {len(target)}. Give one dict per frame in both, "
             "with empty tensors for a frame without predictions or objects."
         )
+    if not set(map(type, (*preds, *target))) <= {dict} or not all("scores" in pred for pred in preds):
+        preds = [as_prediction(pred, item_name("preds", first, index)) for index, pred in enumerate(preds)]
+        for index, item in enumerate(target):
+            if not isinstance(item, Mapping):
+                raise TypeError(
+                    f"{item_name('target', first, index)} is a {type(item).__name__}. Give one dict per frame."
+                )
     pred_side, target_side = Side("preds", preds, first), Side("target", target, first)
-    pred_side.items = [
-        pred if type(pred) is dict and "scores" in pred else as_prediction(pred, pred_side.where(index))
-        for index, pred in enumerate(preds)
-    ]
-    if dataset is not None:
-        dataset = _dataset(dataset, "`dataset`")
-    keys = [_key(target_side, index, dataset) for index in range(len(target))]
+    keys = _keys(target_side, None if dataset is None else _dataset(dataset, "`dataset`"))
     batch = Batch(
         pred_side, target_side, keys, options, pred_side.optional("labels"), target_side.optional("labels")
     )
-    if options.anomaly_labels is None:
+    if options.anomaly_labels is None and (batch.pred_labels or batch.target_labels):
         _check_one_label(batch)
     return batch
 
 
-def _key(target: Side, index: int, dataset: str | None) -> FrameKey:
-    item = target.items[index]
-    if type(item) is not dict and not isinstance(item, Mapping):
-        raise TypeError(f"{target.where(index)} is a {type(item).__name__}. Give one dict per frame.")
-    if item.get("dataset") is not None:
-        dataset = _dataset(item["dataset"], target.where(index, "dataset"))
-    image_id = item.get("image_id")
-    if image_id is not None and type(image_id) not in (int, str):
-        image_id = _image_id(image_id, target, index)
-    return dataset, image_id
+def _keys(target: Side, dataset: str | None) -> list[FrameKey]:
+    ids = [item.get("image_id") for item in target.items]
+    if not set(map(type, ids)) <= {int, str, type(None)}:
+        ids = [None if value is None else _image_id(value, target, index) for index, value in enumerate(ids)]
+    if "dataset" not in target.keys:
+        return [(dataset, image_id) for image_id in ids]
+    names = (item.get("dataset") for item in target.items)
+    return [
+        (dataset if name is None else _dataset(name, target.where(index, "dataset")), ids[index])
+        for index, name in enumerate(names)
+    ]
 
 
 def _dataset(name: object, where: str) -> str:

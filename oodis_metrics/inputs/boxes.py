@@ -18,7 +18,10 @@ def needs_pixels(batch: Batch) -> bool:
     if batch.target.has("ignore", "instance_map", "cityscapes_ids"):
         return True
     return any(
-        "masks" in item and item.get("boxes") is None for item in (*batch.preds.items, *batch.target.items)
+        item.get("masks") is not None and item.get("boxes") is None
+        for side in (batch.preds, batch.target)
+        if "masks" in side.keys
+        for item in side.items
     )
 
 
@@ -28,9 +31,9 @@ def read_boxes(batch: Batch) -> BoxBatch:
     objects, object_counts = _boxes(batch, batch.target)
     crowd, sizes = batch.crowd(object_counts), batch.sizes(object_counts)
     if (keep := batch.anomalies(batch.target, object_counts)) is not None:
-        objects, object_counts = objects[:, keep], _kept_counts(keep, object_counts)
-        crowd, sizes = None if crowd is None else crowd[keep], None if sizes is None else sizes[keep]
-    return BoxBatch(batch.keys, prediction_counts, scores, predictions, object_counts, objects, crowd, sizes)
+        objects, crowd, sizes = objects[:, keep], crowd[keep], sizes[keep]
+        object_counts = _kept_counts(keep, object_counts)
+    return BoxBatch(batch.keys, prediction_counts, object_counts, scores, predictions, objects, crowd, sizes)
 
 
 def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:
@@ -50,7 +53,7 @@ def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
     box_format = batch.options.box_format
     given, counts = side.column("boxes", 4)
     boxes = given.T.astype(np.float64, order="C")
-    if not np.abs(boxes).max(initial=0) < MAX_COORDINATE:
+    if not np.vdot(boxes, boxes) < MAX_COORDINATE**2 and not np.abs(boxes).max() < MAX_COORDINATE:
         bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
         raise side.refuse(
             "boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out."

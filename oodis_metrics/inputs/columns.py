@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any
 
@@ -20,31 +19,40 @@ _REMEDIES = {
 }
 
 
-@dataclass
-class Side:
-    """The dicts of one side of a batch, which knows how to name them in a message."""
+def item_name(side: str, first: int | None, index: int) -> str:
+    return side if first is None else f"{side}[{first + index}]"
 
-    name: str
-    items: Sequence[Mapping[str, Any]]
-    first: int | None = 0
-    """The index of the first item in the user's list; None where the user gave one dict."""
+
+class Side:
+    """The dicts of one side of a batch, which knows how to name them in a message.
+
+    ``first`` is the index of the first item in the user's list, or None where the user gave one dict.
+    """
+
+    def __init__(self, name: str, items: Sequence[Mapping[str, Any]], first: int | None) -> None:
+        self.name = name
+        self.items = items
+        self.first = first
+        self.keys: set[str] = set().union(*items)
 
     def where(self, index: int, key: str | None = None) -> str:
-        item = self.name if self.first is None else f"{self.name}[{self.first + index}]"
+        item = item_name(self.name, self.first, index)
         return item if key is None else f'{item}["{key}"]'
 
     def one(self, index: int) -> Side:
         return Side(self.name, [self.items[index]], None if self.first is None else self.first + index)
 
     def has(self, *keys: str) -> bool:
-        return any(item.get(key) is not None for key in keys for item in self.items if key in item)
+        return not self.keys.isdisjoint(keys) and any(
+            item.get(key) is not None for key in keys for item in self.items
+        )
 
     def values(self, key: str) -> list[Any]:
-        values = [item.get(key) for item in self.items]
-        for index, value in enumerate(values):
-            if value is None:
-                found = [name for name, value in self.items[index].items() if value is not None]
-                raise ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
+        values = [value for item in self.items if (value := item.get(key)) is not None]
+        if len(values) < len(self.items):
+            index = next(index for index, item in enumerate(self.items) if item.get(key) is None)
+            found = [name for name, value in self.items[index].items() if value is not None]
+            raise ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
         return values
 
     def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
@@ -53,10 +61,10 @@ class Side:
 
     def optional(self, key: str) -> tuple[NDArray[Any], list[int]] | None:
         """As :meth:`column`, with -1 as the count of a frame without the key; None where no frame has it."""
+        if not self.has(key):
+            return None
         values = [item.get(key) for item in self.items]
         absent = [index for index, value in enumerate(values) if value is None]
-        if len(absent) == len(values):
-            return None
         for index in absent:
             values[index] = ()
         column, counts = self._joined(key, values, None)
@@ -108,10 +116,10 @@ class Side:
     def _joined(self, key: str, values: list[Any], width: int | None) -> tuple[NDArray[Any], list[int]]:
         tail = () if width is None else (width,)
         torch = sys.modules.get("torch")
-        if torch and isinstance(first := values[0], torch.Tensor):
+        if torch and isinstance(values[0], torch.Tensor):
             # Alike tensors leave their device in one transfer. Anything odd is looked at one by one below.
             try:
-                if len(values) == 1 or all(value.dtype is first.dtype for value in values):
+                if len({value.dtype for value in values}) == 1:
                     column = _to_numpy(torch.cat(values))
                     if column.shape[1:] == tail and column.dtype.kind in "biuf":
                         return column, [value.shape[0] for value in values]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,14 +35,15 @@ def read_masks(frame: Batch) -> MaskFrame:
 
     instances = truth.instance.nonzero()[0]
     objects = [len(instances)]
-    truth = replace(truth, ignore=ignore)
-    if (crowd := frame.crowd(objects)) is not None:
-        truth.crowd[instances], truth.instance[instances] = crowd, ~crowd
-    if (keep := frame.anomalies(frame.target, objects)) is not None:
+    crowd, keep = frame.crowd(objects), frame.anomalies(frame.target, objects)
+    truth.ignore = ignore
+    truth.crowd[instances], truth.instance[instances], truth.sizes[instances] = (
+        crowd,
+        ~crowd,
+        frame.sizes(objects),
+    )
+    if keep is not None:
         truth.crowd[instances[~keep]] = truth.instance[instances[~keep]] = False
-    if (sizes := frame.sizes(objects)) is not None:
-        truth.sizes = np.zeros(len(truth.instance))
-        truth.sizes[instances] = sizes
     predictions = read_predictions(frame, counts, size)
     return MaskFrame(frame.keys[0], scores, frame.anomalies(frame.preds, counts), predictions, truth)
 
@@ -84,7 +84,7 @@ def read_regions(frame: Batch, device: torch.device | None) -> Truth:
             objects, void = label_ids.from_cityscapes_ids(segments.values, where)
         instances, regions = len(objects), LabelMap(segments, objects + void)
     instance = np.arange(0 if regions is None else len(regions)) < instances
-    return Truth(regions, instance, np.zeros_like(instance), ~instance, None, None)
+    return Truth(regions, instance, np.zeros(len(instance), bool), ~instance, np.zeros(len(instance)), None)
 
 
 def read_ignore(target: Side, device: torch.device | None) -> Regions | None:
@@ -189,7 +189,9 @@ def _tensor(value: Any, where: str) -> Tensor:
             return torch.from_numpy(value)
     if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex():
         # A subclass, such as torchvision's Mask, would slow down every operation.
-        return value.detach().as_subclass(Tensor)
+        return (
+            value if type(value) is Tensor and not value.requires_grad else value.detach().as_subclass(Tensor)
+        )
     kind = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
     raise TypeError(
         f"{where} is a {kind}. Give a dense tensor or NumPy array of bools or real numbers. Masks may also be "

@@ -41,4 +41,4 @@ def _with_boxes(side: Side, parts: list[Floats], box_format: str) -> Side:
         boxes[:, 2:] += boxes[:, :2]
     elif box_format == "cxcywh":
         boxes[:, :2] += boxes[:, 2:] / 2
-    return replace(side, items=[{**side.items[0], "boxes": boxes}])
+    return Side(side.name, [{**side.items[0], "boxes": boxes}], side.first)

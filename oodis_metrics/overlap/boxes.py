@@ -1,22 +1,22 @@
-"""Boxes to records, a whole batch at a time, because the cost of boxes is the cost of Python."""
+"""Boxes to records, many frames at a time, because the cost of boxes is the cost of Python."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING
+from itertools import accumulate, chain, groupby, pairwise
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records
+from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, join, ranges, starts
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_PAIRS_AT_ONCE = 1 << 16
+_PAIRS_AT_ONCE = 1 << 14
 
 
 @dataclass
@@ -25,39 +25,48 @@ class BoxBatch:
 
     keys: list[FrameKey]
     prediction_counts: list[int]
-    scores: Floats
-    predictions: Floats
     object_counts: list[int]
+    score: Floats
+    predictions: Floats
     objects: Floats
-    crowd: Bools | None = None
-    sizes: Floats | None = None
+    crowd: Bools
+    sizes: Floats
     """The size of each object, where positive."""
 
-    def ignored(self, options: Options) -> Bools:
-        small = self.objects[2] * self.objects[3] < options.min_area
-        return small if self.crowd is None else small | self.crowd
+
+def as_records(batches: Sequence[Records | BoxBatch], options: Options) -> Records:
+    """The records of all batches. Boxes that follow each other are reduced together."""
+    parts: list[Any] = []
+    for kind, group in groupby(batches, type):
+        if kind is BoxBatch:
+            columns = zip(*(vars(batch).values() for batch in group), strict=True)
+            parts.append(box_records(BoxBatch(*map(_end_to_end, columns)), options))
+        else:
+            parts.extend(group)
+    return join(parts)
+
+
+def _end_to_end(parts: Sequence[Any]) -> Any:
+    return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts, axis=-1)
 
 
 def box_records(batch: BoxBatch, options: Options) -> Records:
     area = batch.objects[2] * batch.objects[3]
-    ignored = batch.ignored(options)
     rows = batch.objects.T.tobytes()
     bounds = pairwise(accumulate((32 * count for count in batch.object_counts), initial=0))
     prediction_count, region_count = np.array([batch.prediction_counts, batch.object_counts], np.int64)
-    blocks = list(_overlaps(batch, prediction_count, region_count))
-    prediction, region, overlap = (
-        blocks[0] if len(blocks) == 1 else map(np.concatenate, zip(*blocks, strict=True))
-    )
+    blocks = _overlaps(batch, prediction_count, region_count)
+    prediction, region, overlap = map(np.concatenate, zip(*blocks, strict=True))
     return Records(
         keys=batch.keys,
         fingerprint=np.array([zlib.crc32(rows[start:end]) for start, end in bounds], np.uint32),
         prediction_count=prediction_count,
         region_count=region_count,
-        score=batch.scores,
+        score=batch.score,
         area=batch.predictions[2] * batch.predictions[3],
         region_area=area,
-        region_size=area if batch.sizes is None else np.where(batch.sizes > 0, batch.sizes, area),
-        region_ignored=ignored,
+        region_size=np.where(batch.sizes > 0, batch.sizes, area),
+        region_ignored=batch.crowd | (area < options.min_area),
         pair_prediction=prediction,
         pair_region=region,
         pair_overlap=overlap,
@@ -66,22 +75,24 @@ def box_records(batch: BoxBatch, options: Options) -> Records:
 
 def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
     """Prediction, object and shared area of the pairs that overlap, for a bounded block of objects at a time."""
-    prediction_corners, object_corners = corners(batch.predictions), corners(batch.objects)
-    rivals = predictions.repeat(objects)
-    frame_end = predictions.cumsum().repeat(objects)
-    step = max(1, _PAIRS_AT_ONCE // max([1, *batch.prediction_counts]))
-    for first in range(0, max(1, len(rivals)), step):
-        block = slice(first, first + step)
-        pair_end = rivals[block].cumsum()
-        prediction = (frame_end[block] - pair_end).repeat(rivals[block])
-        prediction += np.arange(len(prediction))
-        ours = prediction_corners.take(prediction, axis=1)
-        theirs = object_corners[:, block].repeat(rivals[block], axis=1)
-        extent = np.minimum(ours[2:], theirs[2:])
-        extent -= np.maximum(ours[:2], theirs[:2])
-        shared = np.maximum(extent[0], 0.0) * extent[1]
+    left, top, right, bottom = corners(batch.predictions)
+    their_left, their_top, their_right, their_bottom = corners(batch.objects)
+    rivals, first_rival = predictions.repeat(objects), starts(predictions).repeat(objects)
+    cuts = np.diff(rivals.cumsum() // _PAIRS_AT_ONCE).nonzero()[0] + 1
+    for first, end in pairwise([0, *cuts.tolist(), len(rivals)]):
+        prediction = ranges(first_rival[first:end], rivals[first:end])
+        region = np.arange(first, end).repeat(rivals[first:end])
+        width = np.minimum(right[prediction], their_right[region]) - np.maximum(
+            left[prediction], their_left[region]
+        )
+        pairs = (width > 0).nonzero()[0]
+        prediction, region = prediction[pairs], region[pairs]
+        height = np.minimum(bottom[prediction], their_bottom[region]) - np.maximum(
+            top[prediction], their_top[region]
+        )
+        shared = width[pairs] * height
         pairs = (shared > 0).nonzero()[0]
-        yield prediction[pairs], pair_end.searchsorted(pairs, "right") + first, shared[pairs]
+        yield prediction[pairs], region[pairs], shared[pairs]
 
 
 def corners(boxes: Floats) -> Floats:

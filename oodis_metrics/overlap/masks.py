@@ -30,7 +30,7 @@ class Truth:
     instance: Bools
     crowd: Bools
     void: Bools
-    sizes: Floats | None
+    sizes: Floats
     """The size of each region, where positive."""
     ignore: Regions | None
     """Further ignore pixels, as one region."""
@@ -96,8 +96,8 @@ def mask_records(frame: MaskFrame, options: Options) -> Records:
     overlaps = overlaps[:, kept]
     region, prediction = overlaps.nonzero()
     ignore_area = truth.areas[pooled].sum() if ignore is None else ignore.areas[0]
-    region_area = np.append(truth.areas[own], ignore_area).astype(np.float64)
-    sizes = region_area if truth.sizes is None else np.append(truth.sizes[own], 0)
+    region_area = np.concatenate((truth.areas[own], [ignore_area]), dtype=np.float64)
+    sizes = np.concatenate((truth.sizes[own], [0.0]))
     fingerprint = zlib.crc32(region_area.tobytes())
     if truth.regions is not None and frame.key[1] is not None:
         fingerprint = zlib.crc32(truth.regions.signature(), fingerprint)
@@ -110,7 +110,7 @@ def mask_records(frame: MaskFrame, options: Options) -> Records:
         area=areas[kept].astype(np.float64),
         region_area=region_area,
         region_size=np.where(sizes > 0, sizes, region_area),
-        region_ignored=np.append(truth.crowd[own], True),
+        region_ignored=np.concatenate((truth.crowd[own], [True])),
         pair_prediction=prediction,
         pair_region=region,
         pair_overlap=overlaps[region, prediction].astype(np.float64),
@@ -132,8 +132,8 @@ def stacked(planes: Iterable[Tensor]) -> Iterator[Tensor]:
 def _union(truth: Truth, pooled: Ints) -> Regions | None:
     regions, ignore = truth.regions, truth.ignore
     if isinstance(regions, Rles) and not isinstance(ignore, Runs):
-        rles = [regions.rles[region] for region in pooled] + ([] if ignore is None else ignore.rles)
-        return Rles.union(regions.size, rles)
+        strings = [regions.strings[region] for region in pooled] + ([] if ignore is None else ignore.strings)
+        return Rles.union(regions.size, strings)
     plane = truth.ignore_plane(pooled)
     return None if plane is None else MaskStack(plane[None])
 

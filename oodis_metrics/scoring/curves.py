@@ -21,6 +21,12 @@ class Tally:
         """How many of the rising ``positions`` lie before each of ``cuts``."""
         return positions.searchsorted(cuts)
 
+    def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
+        return cuts if len(suspects) == len(self.ranking) else suspects.searchsorted(cuts)
+
+    def false_alarms_before(self, outcome: Outcome, cuts: Ints) -> Ints:
+        return self.suspects_before(outcome.suspects, cuts) - self.before(outcome.excused, cuts)
+
     def regions(self, regions: Ints) -> Ints:
         return np.array(len(regions))
 
@@ -34,16 +40,21 @@ class WeightedTally(Tally):
     def __init__(self, ranking: Ranking, repeats: Ints) -> None:
         super().__init__(ranking)
         self.repeats = repeats
+        self._suspects: tuple[Ints, Ints] | None = None
 
     def before(self, positions: Ints, cuts: Ints) -> Ints:
-        bounds, place = np.unique(np.append(positions.searchsorted(cuts), 0), return_inverse=True)
-        running = np.zeros((len(self.repeats), len(bounds)), np.int64)
-        if len(bounds) > 1:
-            weights = self.repeats.take(self.ranking.frame[positions[: bounds[-1]]], axis=1)
-            np.add.reduceat(weights, bounds[:-1], axis=1, dtype=weights.dtype).cumsum(
-                axis=1, out=running[:, 1:]
-            )
-        return running.take(place[:-1], axis=1)
+        return self._running(positions).take(positions.searchsorted(cuts), axis=1)
+
+    def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
+        if self._suspects is None or self._suspects[0] is not suspects:
+            self._suspects = suspects, self._running(suspects)
+        return self._suspects[1].take(suspects.searchsorted(cuts), axis=1)
+
+    def _running(self, positions: Ints) -> Ints:
+        running = np.zeros((len(self.repeats), len(positions) + 1), self.repeats.dtype)
+        weights = self.repeats.take(self.ranking.frame[positions], axis=1)
+        weights.cumsum(axis=1, dtype=weights.dtype, out=running[:, 1:])
+        return running
 
     def regions(self, regions: Ints) -> Ints:
         return self.repeats @ np.bincount(self.ranking.region_frame[regions], minlength=self.repeats.shape[1])
@@ -58,7 +69,7 @@ def average_precision(tally: Tally, outcome: Outcome) -> Floats:
     recall_unit = np.maximum(objects, 1)[..., None]
     if tally.ranking.rules.interpolated:
         hits = tally.before(outcome.hits, outcome.hits + 1)
-        precision = hits / (hits + tally.before(outcome.false_alarms, outcome.hits) + np.spacing(1))
+        precision = hits / (hits + tally.false_alarms_before(outcome, outcome.hits) + np.spacing(1))
         envelope = np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
         recalls_reached = _COCO_RECALLS.searchsorted(hits / recall_unit, "right")
         area = (envelope * _steps(recalls_reached)).sum(axis=-1) / len(_COCO_RECALLS)
@@ -66,7 +77,7 @@ def average_precision(tally: Tally, outcome: Outcome) -> Floats:
         # Each hit's trapezoid runs from the point before its tied scores to the point after them.
         cuts = np.concatenate(tally.ranking.tie_bounds(outcome.hits))
         hits = tally.before(outcome.hits, cuts)
-        kept = hits + tally.before(outcome.false_alarms, cuts)
+        kept = hits + tally.false_alarms_before(outcome, cuts)
         precision = np.where(kept > 0, hits / np.maximum(kept, 1), 1.0)
         count = len(outcome.hits)
         heights = (precision[..., :count] + precision[..., count:]) / 2

@@ -13,16 +13,22 @@ from oodis_metrics.scoring.ranking import Ranking
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of a ranking's predictions at one threshold. Those in neither list were dropped."""
+    """What became of a ranking's predictions at one threshold. All positions are rising."""
 
     hits: Ints
-    """Positions of the true positives, rising."""
-    false_alarms: Ints
-    """Positions of the false positives, rising."""
+    """Positions of the true positives."""
+    suspects: Ints
+    """Positions that are false positives unless excused. Nearly all are, so all thresholds share this list."""
+    excused: Ints
+    """The suspects that are hits or were dropped."""
     found: Ints
     """The object of each hit."""
     objects: Ints
     """All objects that there were to find."""
+
+    @property
+    def false_alarms(self) -> Ints:
+        return np.delete(self.suspects, self.suspects.searchsorted(self.excused))
 
 
 @dataclass(frozen=True)
@@ -42,20 +48,19 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
     records, rules = ranking.records, ranking.rules
     counted = ~records.region_ignored if scope is None else ~records.region_ignored & scope.regions
     liable = ranking.used if scope is None else ranking.used & scope.positions
-    objects = np.flatnonzero(counted)
+    objects, suspects = counted.nonzero()[0], liable.nonzero()[0]
 
     pairs = np.flatnonzero(rules.passes(ranking.pair_value, min(thresholds)))
     pairs = pairs[ranking.used[ranking.pair_position[pairs]]]
     position, region, value = _by_preference(ranking, pairs, counted)
     # Any number of predictions may lie on a region to ignore, so each such pair gets a slot of its own.
     slot = np.where(records.region_ignored[region], len(counted) + np.arange(len(region)), region)
+    is_hit, is_suspect = counted[region], liable[position]
 
     for threshold in thresholds:
         matched = _greedy(position, slot, np.flatnonzero(rules.passes(value, threshold)), len(counted))
-        false_alarm = liable.copy()
-        false_alarm[position[matched]] = False
-        hits = matched[counted[region[matched]]]
-        yield Outcome(position[hits], false_alarm.nonzero()[0], region[hits], objects)
+        hits, excused = matched[is_hit[matched]], matched[is_suspect[matched]]
+        yield Outcome(position[hits], suspects, position[excused], region[hits], objects)
 
 
 def match_at(ranking: Ranking, iou: float) -> Outcome:
