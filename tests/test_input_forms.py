@@ -85,7 +85,7 @@ def test_mask_forms(form, options):
 
 
 @pytest.mark.parametrize(
-    "size", [(1, 1), (3, 7), (300, 64), (5, 1021), (4, 1920), (3, 2048), (2, 2053), (2, 4099)]
+    "size", [(1, 1), (3, 7), (1, 9), (7, 8), (300, 64), (5, 1021), (4, 1920), (3, 2048), (2, 2053), (2, 4099)]
 )
 @pytest.mark.parametrize("form", TENSOR_FORMS)
 def test_counts_and_boxes_equal_plain_sums(form, size):

@@ -80,16 +80,14 @@ def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tup
     rivals, first_rival = predictions.repeat(objects), starts(predictions).repeat(objects)
     cuts = np.diff(rivals.cumsum() // _PAIRS_AT_ONCE).nonzero()[0] + 1
     for first, end in pairwise([0, *cuts.tolist(), len(rivals)]):
-        prediction = ranges(first_rival[first:end], rivals[first:end])
-        region = np.arange(first, end).repeat(rivals[first:end])
-        width = np.minimum(right[prediction], their_right[region]) - np.maximum(
-            left[prediction], their_left[region]
-        )
+        counts = rivals[first:end]
+        prediction = ranges(first_rival[first:end], counts)
+        width = np.minimum(right.take(prediction), their_right[first:end].repeat(counts))
+        width -= np.maximum(left.take(prediction), their_left[first:end].repeat(counts))
         pairs = (width > 0).nonzero()[0]
-        prediction, region = prediction[pairs], region[pairs]
-        height = np.minimum(bottom[prediction], their_bottom[region]) - np.maximum(
-            top[prediction], their_top[region]
-        )
+        prediction, region = prediction[pairs], np.arange(first, end).repeat(counts)[pairs]
+        height = np.minimum(bottom[prediction], their_bottom[region])
+        height -= np.maximum(top[prediction], their_top[region])
         shared = width[pairs] * height
         pairs = (shared > 0).nonzero()[0]
         yield prediction[pairs], region[pairs], shared[pairs]

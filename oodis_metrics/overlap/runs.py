@@ -1,6 +1,6 @@
 """Overlaps of dense regions, counted in integers on their own device.
 
-Each row of a frame is cut into equal *runs*, and one read of the pixels gives the *pieces*: the runs
+Each row of a frame is cut into *runs*, and one read of the pixels gives the *pieces*: the runs
 in which a region is present, with its number of pixels there. That settles most overlaps, since two
 pieces share the smaller count where either fills the run. Only the others are read again.
 
@@ -10,167 +10,136 @@ calls cost a fraction of a kernel launch.
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from oodis_metrics.overlap.grid import count_pixels, grid_of
 from oodis_metrics.records import Floats, Ints, ranges, starts
 
-_BEST_RUN = 1024
 _BYTE_MAX = 255
-_EVEN_BYTES = 0x00FF00FF00FF00FF
 _PAIRS_AT_ONCE = 1 << 20
-
-
-@lru_cache
-def run_length(width: int) -> int:
-    """The divisor of ``width`` nearest to the best length, with a preference for whole 8-byte words."""
-    divisors = [width // parts for parts in range(1, max(2, width // 64)) if width % parts == 0]
-    return min(
-        divisors, key=lambda run: abs(math.log2(run / _BEST_RUN)) + (run % 8 > 0) + (run > _BEST_RUN) / 2
-    )
-
-
-def batches(count: int, item_bytes: int, device: torch.device) -> Iterator[slice]:
-    """Slices that keep scratch in a CPU's cache, or give an accelerator few large kernels."""
-    step = max(1, (1 << 22 if device.type == "cpu" else 1 << 25) // item_bytes)
-    return (slice(first, first + step) for first in range(0, count, step))
-
-
-def to_words(pixels: Tensor) -> Tensor:
-    """``(n, length)`` pixels as int64 words whose bytes are 0 or 1, padded with zeros."""
-    count, length = pixels.shape
-    padding = -length % (8 if length <= 8 * _BYTE_MAX else 1024)
-    if not padding:
-        return pixels.bool().view(torch.int64)
-    words = torch.empty(count, (length + padding) // 8, dtype=torch.int64, device=pixels.device)
-    words[:, length // 8 :] = 0
-    words.view(torch.bool)[:, :length] = pixels
-    return words
-
-
-def sum_words(words: Tensor) -> Tensor:
-    """``(n, parts)`` sums of at most 255 words each, in which each of the eight bytes holds a count."""
-    return words.view(len(words), -1, words.shape[1] if words.shape[1] <= _BYTE_MAX else 128).sum(2)
-
-
-def add_bytes(sums: Ints) -> Ints:
-    """The sum of the eight bytes of each word."""
-    pairs = sums >> 8
-    pairs &= _EVEN_BYTES
-    pairs += sums & _EVEN_BYTES
-    pairs *= 0x0001000100010001
-    pairs >>= 48
-    return pairs
-
-
-def count_pixels(sums: list[Tensor]) -> Ints:
-    """The pixel counts of results of :func:`sum_words`, in one transfer."""
-    if not sums:
-        return np.empty(0, np.int64)
-    counts = add_bytes((sums[0] if len(sums) == 1 else torch.cat(sums)).cpu().numpy())
-    return counts[:, 0] if counts.shape[1] == 1 else counts.sum(axis=1)
 
 
 class Runs(ABC):
     """Regions of one frame, known by their pieces and able to fetch any piece's pixels.
 
-    A piece's index is ``region * runs + run``, and the pieces are sorted by it.
+    A piece's index is ``region * grid.runs + run``, and the pieces are sorted by it.
     """
 
     disjoint = False
 
-    def __init__(self, regions: int, source: Tensor) -> None:
-        self.size = source.shape[-2], source.shape[-1]
-        self.length = run_length(self.size[1])
-        self.runs = self.size[0] * self.size[1] // self.length
+    def __init__(self, source: Tensor) -> None:
+        """``source`` is ``(regions, H, W)``, with any strides."""
+        self.source = source
         self.device = source.device
-        self.run_bytes = self.length * source.element_size()
-        self._regions = regions
+        self.size = source.shape[1], source.shape[2]
+        self.grid = grid_of(*self.size)
         self.index, self.pixels = self._pieces()
-        self.region = self.index // self.runs
-        self.run = self.index - self.region * self.runs
-        self._bounds = self.index.searchsorted(np.arange(regions + 1) * self.runs)
-        running = np.concatenate(([0], self.pixels.cumsum()))[self._bounds]
-        self.areas: Ints = running[1:] - running[:-1]
+        self._bounds = self.index.searchsorted(np.arange(len(self) + 1) * self.grid.runs)
+        pieces = self._bounds[1:] - self._bounds[:-1]
+        self.region = np.arange(len(self)).repeat(pieces)
+        self.run = self.index - self.region * self.grid.runs
+        self.areas: Ints = np.zeros(len(self), np.int64)
+        self.areas[pieces > 0] = np.add.reduceat(self.pixels, self._bounds[:-1][pieces > 0], dtype=np.int64)
 
     def __len__(self) -> int:
-        return self._regions
+        return self.source.shape[0]
 
     @abstractmethod
     def _pieces(self) -> tuple[Ints, Ints]:
         """The index and the pixel count of each piece."""
 
     @abstractmethod
-    def words(self, index: Tensor) -> Tensor:
-        """A new tensor with the pixels of these pieces, as from :func:`to_words`."""
+    def _flag(self, values: Tensor, index: Ints) -> Tensor:
+        """The runs of these pieces as bools that flag their regions' pixels. May overwrite ``values``."""
 
     @abstractmethod
     def plane(self, region: int) -> Tensor:
         """One region as a bool ``(H, W)``."""
 
-    def to_device(self, values: Ints) -> Tensor:
-        return torch.from_numpy(values).to(self.device)
+    def batches(self, index: Ints, item_bytes: int = 1) -> list[Ints]:
+        """Parts of ``index`` whose pixels stay in a CPU's cache, or keep an accelerator busy."""
+        run_bytes = max(item_bytes, self.source.element_size()) * self.grid.length
+        step = (1 << 21 if self.device.type == "cpu" else 1 << 25) // run_bytes
+        return [index[first : first + step] for first in range(0, len(index), step)]
+
+    def fetch(self, index: Ints) -> Tensor:
+        """A copy of the source's values in the runs of these pieces."""
+        grid, source = self.grid, self.source
+        if source.is_contiguous() and not grid.excess:
+            return source.view(-1, grid.length).index_select(0, upload(index, self.device))
+        region_stride, row_stride, pixel_stride = source.stride()
+        row = index // grid.per_row
+        start = grid.left.take(index - row * grid.per_row) * pixel_stride
+        start += row * row_stride + row // grid.height * (region_stride - grid.height * row_stride)
+        windows = source.as_strided((int(start.max()) + 1, grid.length), (1, pixel_stride))
+        return windows.index_select(0, upload(start, self.device))
+
+    def words(self, index: Ints, values: Tensor | None = None) -> Tensor:
+        """These pieces as new int64 words whose bytes are 0 or 1, from their ``values`` if already fetched."""
+        grid = self.grid
+        flags = self._flag(self.fetch(index) if values is None else values, index)
+        if grid.excess and len(last := (index % grid.per_row == grid.per_row - 1).nonzero()[0]):
+            flags[:, : grid.excess].index_fill_(0, upload(last, self.device), False)
+        if grid.length < 8:
+            flags = torch.nn.functional.pad(flags, (0, 8 - grid.length))
+        return flags.view(torch.int64)
 
     def shared_pixels(self, other: Runs) -> Ints:
         """``(len(self), len(other))``: the pixels that each two regions share."""
         shared = np.zeros(len(self) * len(other), np.int64)
+        is_full, first_cell = self.pixels == self.grid.capacity[self.run], self.region * len(other)
         for ours, theirs in self._meetings(other):
-            our_pixels, their_pixels = self.pixels[ours], other.pixels[theirs]
-            counts = np.minimum(our_pixels, their_pixels)
-            unsure = (np.maximum(our_pixels, their_pixels) < self.length).nonzero()[0]
-            our_index, their_index = (
-                self.to_device(self.index[ours[unsure]]),
-                self.to_device(other.index[theirs[unsure]]),
-            )
+            their_pixels = other.pixels.take(theirs)
+            counts = np.minimum(self.pixels.take(ours), their_pixels).astype(np.int64)
+            unsure = (~is_full.take(ours)).nonzero()[0]
+            unsure = unsure[their_pixels[unsure] < self.grid.capacity[self.run[ours[unsure]]]]
             counts[unsure] = count_pixels(
                 [
-                    sum_words(self.words(our_index[part]).bitwise_and_(other.words(their_index[part])))
-                    for part in batches(len(unsure), max(self.run_bytes, other.run_bytes), self.device)
+                    self.words(self.index[ours[part]])
+                    .bitwise_and_(other.words(other.index[theirs[part]]))
+                    .sum(1)
+                    for part in self.batches(unsure, other.source.element_size())
                 ]
             )
-            np.add.at(shared, self.region[ours] * len(other) + other.region[theirs], counts)
+            np.add.at(shared, first_cell.take(ours) + other.region.take(theirs), counts)
         return shared.reshape(len(self), len(other))
 
     def _meetings(self, other: Runs) -> Iterator[tuple[Ints, Ints]]:
         """The pairs of our pieces and theirs that lie in the same run, in bounded blocks."""
         by_run = self.run.argsort(kind="stable")
-        crowding = np.bincount(self.run, minlength=self.runs)
+        crowding = np.bincount(self.run, minlength=self.grid.runs)
         first, most = starts(crowding), crowding.max()
-        candidates = (crowding > 0)[other.run].nonzero()[0]
+        candidates = (crowding > 0).take(other.run).nonzero()[0]
         step = max(1, _PAIRS_AT_ONCE // max(1, most))
         for start in range(0, len(candidates), step):
             theirs = candidates[start : start + step]
-            run = other.run[theirs]
+            run = other.run.take(theirs)
             if most == 1:
-                yield by_run[first[run]], theirs
+                yield by_run.take(first, mode="clip").take(run), theirs
             else:
                 yield by_run[ranges(first[run], crowding[run])], theirs.repeat(crowding[run])
 
     def boxes(self) -> Floats:
         """``(n, 4)``: the tight box of each region as x, y, w, h; zeros for an empty one."""
-        boxes = np.zeros((len(self), 4))
-        present = self.areas.nonzero()[0]
+        grid, boxes, present = self.grid, np.zeros((len(self), 4)), self.areas.nonzero()[0]
         if not len(present):
             return boxes
-        per_row = self.size[1] // self.length
-        row, column = np.divmod(self.run, per_row)
+        row, column = np.divmod(self.run, grid.per_row)
         # Pieces above each other are added up, in bands too short for a byte to overflow.
-        keys = (self.region * per_row + column) * self.size[0] + row // _BYTE_MAX
+        keys = (self.region * grid.per_row + column) * grid.height + row // _BYTE_MAX
         bands, band = np.unique(keys, return_inverse=True)
-        sums = to_words(torch.zeros(len(bands), self.length, dtype=torch.bool, device=self.device))
-        index, slot = self.to_device(self.index), self.to_device(band)
-        for part in batches(len(index), self.run_bytes, self.device):
-            sums.index_add_(0, slot[part], self.words(index[part]))
+        sums = torch.zeros(len(bands), -(-grid.length // 8), dtype=torch.int64, device=self.device)
+        for index, slots in zip(self.batches(self.index), self.batches(band), strict=True):
+            sums.index_add_(0, upload(slots, self.device), self.words(index))
         occupied = sums.view(torch.uint8).bool().cpu().numpy()
 
-        band_region, band_column = np.divmod(bands // self.size[0], per_row)
-        offset, firsts = band_column * self.length, band_region.searchsorted(present)
+        band_region, band_column = np.divmod(bands // grid.height, grid.per_row)
+        offset, firsts = grid.left[band_column], band_region.searchsorted(present)
         left = np.minimum.reduceat(offset + occupied.argmax(axis=1), firsts)
         right = np.maximum.reduceat(offset + occupied.shape[1] - occupied[:, ::-1].argmax(axis=1), firsts)
         top, bottom = row[self._bounds[present]], row[self._bounds[present + 1] - 1] + 1
@@ -179,7 +148,12 @@ class Runs(ABC):
 
     def signature(self) -> bytes:
         """Bytes that tell these regions from others of the same areas: where each one's first edge lies."""
-        partial = self.index[self.pixels < self.length]
-        firsts = partial.searchsorted(np.arange(len(self)) * self.runs)
-        edges = self.words(self.to_device(partial[firsts[firsts < len(partial)]]))
-        return self.index.tobytes() + edges.cpu().numpy().tobytes()
+        partial = self.index[self.pixels < self.grid.capacity[self.run]]
+        firsts = partial.searchsorted(np.arange(len(self)) * self.grid.runs)
+        edges = [self.words(index) for index in self.batches(partial[firsts[firsts < len(partial)]])]
+        return b"".join([self.index.tobytes(), *(words.cpu().numpy().tobytes() for words in edges)])
+
+
+def upload(indices: Ints, device: torch.device) -> Tensor:
+    # CUDA has staged pageable memory by the time the call returns, so there is nothing to wait for.
+    return torch.from_numpy(indices).to(device, non_blocking=device.type == "cuda")

@@ -1,0 +1,85 @@
+"""How a frame is cut into runs, and how the pixels of runs are counted."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from oodis_metrics.records import Ints
+
+_BEST_LENGTH = 512
+# A sum of up to 127 words of 0/1 bytes holds a count in each byte, and leaves its high bit clear.
+_MAX_LENGTH = 127 * 8
+_EVEN_BYTES = 0x00FF00FF00FF00FF
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Each row is ``per_row`` runs of ``length`` pixels, a whole number of 8-byte words.
+
+    Where those exceed the width, a row's last run is read from further left, so that it ends with the
+    row. Its first ``excess`` pixels then belong to the run before it.
+    """
+
+    height: int
+    width: int
+    per_row: int
+    length: int
+
+    @property
+    def runs(self) -> int:
+        return self.height * self.per_row
+
+    @property
+    def excess(self) -> int:
+        return self.per_row * self.length - self.width
+
+    @cached_property
+    def left(self) -> Ints:
+        """Where each run of a row is read from."""
+        return np.minimum(np.arange(self.per_row) * self.length, self.width - self.length)
+
+    @cached_property
+    def capacity(self) -> Ints:
+        """The pixels of each run of the frame."""
+        row = np.array([*[self.length] * (self.per_row - 1), self.length - self.excess], np.int16)
+        return np.tile(row, self.height)
+
+    def run_at(self, pixel: Ints) -> Ints:
+        """The run of each pixel, with both counted row by row, through any number of frames."""
+        row = pixel // self.width
+        return row * self.per_row + (pixel - row * self.width) // self.length
+
+
+@lru_cache(maxsize=64)
+def grid_of(height: int, width: int) -> Grid:
+    """The grid with runs nearest to the best length, by preference without excess."""
+    if width < 8:
+        return Grid(height, width, 1, width)
+    lengths = range(8, min(width, _MAX_LENGTH) + 1, 8)
+    length = min(
+        lengths, key=lambda n: abs(math.log2(n / _BEST_LENGTH)) + (2 + -width % n / 64 if width % n else 0)
+    )
+    return Grid(height, width, -(-width // length), length)
+
+
+def add_bytes(sums: Ints) -> Ints:
+    """The pixels of runs, from the sums of their words."""
+    pairs = sums >> 8
+    pairs += sums
+    pairs &= _EVEN_BYTES
+    pairs *= 0x0001000100010001
+    pairs >>= 48
+    return pairs.astype(np.int16)
+
+
+def count_pixels(sums: list[Tensor]) -> Ints:
+    """As :func:`add_bytes`, for sums that lie on a device, in one transfer."""
+    if not sums:
+        return np.empty(0, np.int16)
+    return add_bytes((sums[0] if len(sums) == 1 else torch.cat(sums)).cpu().numpy())
