@@ -65,13 +65,9 @@ class Evaluation:
         self, iou: float = 0.5, dataset: str | None = None, max_false_alarms_per_frame: float | None = None
     ) -> curves.OperatingPoint:
         """The score threshold with the best F1, or the best recall within the budget; the highest on a tie."""
-        return curves.operating_point(
-            self._datasets.narrowed(dataset).pooled, iou, max_false_alarms_per_frame
-        )
+        return curves.operating_point(self._datasets.narrowed(dataset).pooled, iou, max_false_alarms_per_frame)
 
-    def by_size(
-        self, edges: Iterable[float] | None = None, dataset: str | None = None
-    ) -> dict[str, sizes.SizeScores]:
+    def by_size(self, edges: Iterable[float] | None = None, dataset: str | None = None) -> dict[str, sizes.SizeScores]:
         """AP and AR of the size classes between ``edges``, in pixels. Two edges give small, medium and large."""
         return sizes.by_size(self._datasets.narrowed(dataset), edges)
 
@@ -88,9 +84,7 @@ class Evaluation:
     def frames(self, iou: float = 0.5, dataset: str | None = None) -> list[frames.FrameResult]:
         """Hits, false alarms, misses and dropped predictions of each frame, worst first."""
         rankings = self._datasets.narrowed(dataset).rankings.values()
-        return frames.worst_first(
-            [result for ranking in rankings for result in frames.frame_results(ranking, iou)]
-        )
+        return frames.worst_first([result for ranking in rankings for result in frames.frame_results(ranking, iou)])
 
     def confidence_intervals(
         self, samples: int = 1000, level: float = 0.95, seed: int = 0, dataset: str | None = None
@@ -108,9 +102,7 @@ class Evaluation:
     ) -> dict[str, bootstrap.Difference]:
         """This model's scores minus those of ``other``, with intervals from the same resamples of the same frames."""
         if not isinstance(other, Evaluation):
-            raise TypeError(
-                f"`other` is a {type(other).__name__}. Give an Evaluation, from `metric.evaluate()`."
-            )
+            raise TypeError(f"`other` is a {type(other).__name__}. Give an Evaluation, from `metric.evaluate()`.")
         ours, theirs = self._datasets.narrowed(dataset), other._datasets.narrowed(dataset)
         return bootstrap.compare(ours, theirs, samples, level, seed)
 

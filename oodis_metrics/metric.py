@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -26,7 +26,14 @@ from oodis_metrics.state import State
 
 UpdateHook = Callable[[Predictions, Frames, Records], None]
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 _STORED_KEY = "records"
+
+
+def _never_compiled(method: Method) -> Method:
+    """In a compiled parent, each new number of frames would cause a recompilation."""
+    return cast(Method, cast(Any, torch.compiler).disable(method))
 
 
 class OoDISInstanceAP(Metric):
@@ -77,9 +84,7 @@ class OoDISInstanceAP(Metric):
         try:
             super().__init__(**kwargs)
         except ValueError as error:
-            raise ValueError(
-                f"{error}. The options are {', '.join(NAMES)} and those of torchmetrics.Metric."
-            ) from None
+            raise ValueError(f"{error}. The options are {', '.join(NAMES)} and those of torchmetrics.Metric.") from None
         self.options = resolve(
             iou_type,
             protocol,
@@ -111,7 +116,7 @@ class OoDISInstanceAP(Metric):
         self._state: State = State(self.options, chunks)
         self._update_count, self._scored = updates, None
 
-    @torch.compiler.disable
+    @_never_compiled
     def update(self, preds: Predictions, target: Frames, dataset: str | None = None) -> None:
         """Add a batch: two lists with one dict per frame. A refused batch leaves the state as it was.
 
@@ -119,7 +124,7 @@ class OoDISInstanceAP(Metric):
         """
         self._commit(preds, target, self._read(preds, target, dataset))
 
-    @torch.compiler.disable
+    @_never_compiled
     def forward(self, preds: Predictions, target: Frames, dataset: str | None = None) -> dict[str, Tensor]:
         """Add a batch as :meth:`update` does, and return the scores of that batch alone."""
         records = scored = as_records([self._read(preds, target, dataset)], self.options)
@@ -130,14 +135,14 @@ class OoDISInstanceAP(Metric):
         self._forward_cache = scores  # type: ignore[assignment]
         return scores
 
-    @torch.compiler.disable
+    @_never_compiled
     def compute(self) -> dict[str, Tensor]:
         """The scores of all frames on all ranks, as 0-d float64 tensors. Every rank must call it."""
         datasets = self._datasets()
         datasets.warn_of_undefined_scores()
         return as_tensors(datasets.scores, self.device)
 
-    @torch.compiler.disable
+    @_never_compiled
     def evaluate(self) -> Evaluation:
         """Gather as :meth:`compute` does, and return the frames' curves, errors, intervals and report."""
         return Evaluation(self._datasets())
@@ -178,9 +183,7 @@ class OoDISInstanceAP(Metric):
 
     def _refuse_if_synced(self) -> None:
         if self._is_synced:
-            raise TorchMetricsUserError(
-                "The metric is synced, and new frames would be lost. Call `unsync()` first."
-            )
+            raise TorchMetricsUserError("The metric is synced, and new frames would be lost. Call `unsync()` first.")
 
     def register_update_hook(self, hook: UpdateHook) -> RemovableHandle:
         """Call ``hook(preds, target, records)`` with each accepted batch, until the handle is removed."""
@@ -220,7 +223,7 @@ class OoDISInstanceAP(Metric):
             stored[prefix + _STORED_KEY] = to_tensor(seal(self.options.as_json(), self._state.buffers()))
         return stored
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if prefix + _STORED_KEY in state_dict:
             chunks = self._opened(state_dict.pop(prefix + _STORED_KEY))
             self.reset()
@@ -234,14 +237,10 @@ class OoDISInstanceAP(Metric):
         if not content:
             return []
         if differing := differences(self.options.as_json(), header, RECORDING):
-            raise ValueError(
-                f"The stored frames were recorded with other options: {differing}. Use the same ones."
-            )
+            raise ValueError(f"The stored frames were recorded with other options: {differing}. Use the same ones.")
         return [to_tensor(bytearray(content))]
 
-    def plot(
-        self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None
-    ) -> Any:
+    def plot(self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None) -> Any:
         """Plot the APs and ARs of a result, by default of ``compute()``, or of a list of results over steps.
 
         Returns the matplotlib figure and axes.

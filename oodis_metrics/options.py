@@ -52,9 +52,7 @@ NAMES = tuple(field.name for field in fields(Options))
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], names: Iterable[str] = NAMES) -> str:
     """The options on which two results of ``as_json`` differ, in words; empty where they agree."""
     return "; ".join(
-        f"{name} is {ours[name]!r} against {theirs.get(name)!r}"
-        for name in names
-        if ours[name] != theirs.get(name)
+        f"{name} is {ours[name]!r} against {theirs.get(name)!r}" for name in names if ours[name] != theirs.get(name)
     )
 
 
@@ -73,9 +71,7 @@ def resolve(
 ) -> Options:
     """Check the options and fill in the protocol's defaults."""
     if unknown:
-        raise ValueError(
-            f"Unknown option {', '.join(map(repr, unknown))}. The options are {', '.join(NAMES)}."
-        )
+        raise ValueError(f"Unknown option {', '.join(map(repr, unknown))}. The options are {', '.join(NAMES)}.")
     _choose("iou_type", iou_type, ("segm", "bbox"), " For both, put two metrics in a MetricCollection.")
     _choose("box_format", box_format, ("xyxy", "xywh", "cxcywh"))
     _choose("deduplicate", deduplicate, (True, False))
@@ -87,9 +83,7 @@ def resolve(
     thresholds = rules.thresholds if iou_thresholds is None else iou_thresholds
     limits = (1, 10, 100) if max_detection_thresholds is None else max_detection_thresholds
     thresholds = sorted_numbers("iou_thresholds", thresholds, _is_threshold, "numbers in (0, 1]")
-    limits = sorted_numbers(
-        "max_detection_thresholds", limits, lambda k: is_integer(k) and k > 0, "positive integers"
-    )
+    limits = sorted_numbers("max_detection_thresholds", limits, lambda k: is_integer(k) and k > 0, "positive integers")
     min_area = rules.min_area if min_area is None else min_area
     if not (is_number(min_area) and min_area >= 0):
         raise ValueError(f"`min_area` must be a number of pixels, 0 or more, but is {min_area!r}.")
@@ -107,7 +101,7 @@ def resolve(
         iou_thresholds=tuple(map(float, thresholds)),
         max_detection_thresholds=tuple(map(int, limits)),
         min_area=float(min_area),
-        anomaly_labels=anomaly_labels,  # type: ignore[arg-type]
+        anomaly_labels=anomaly_labels,
         ignore_index=None if ignore_index is None else int(ignore_index),
         dataset_weights=None if dataset_weights is None else _weights(dataset_weights),
         deduplicate=bool(deduplicate),
@@ -142,9 +136,7 @@ def sorted_numbers(name: str, values: Any, valid: Callable[[Any], bool], expecte
 def _weights(weights: Mapping[str, float]) -> tuple[tuple[str, float], ...]:
     if not (
         isinstance(weights, Mapping)
-        and all(
-            isinstance(name, str) and is_number(weight) and weight >= 0 for name, weight in weights.items()
-        )
+        and all(isinstance(name, str) and is_number(weight) and weight >= 0 for name, weight in weights.items())
         and any(weights.values())
     ):
         raise ValueError(

@@ -94,7 +94,8 @@ def ranges(firsts: Ints, counts: Ints) -> Ints:
 def starts(counts: Sequence[int] | Ints) -> Ints:
     """Where each group begins when groups of these lengths lie end to end."""
     lengths = np.asarray(counts, dtype=np.int64)
-    return lengths.cumsum() - lengths
+    firsts: Ints = lengths.cumsum() - lengths
+    return firsts
 
 
 def join(parts: Sequence[Records]) -> Records:

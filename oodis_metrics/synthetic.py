@@ -30,9 +30,7 @@ class Scene:
         rng = np.random.default_rng([self.seed, 1])
         ids = self._instance_map()
         colours = np.zeros((max(VOID, len(self.objects)) + 2, 3))
-        colours[1:] = rng.permuted(
-            rng.uniform([0.75, 0.1, 0.0], [1.0, 0.9, 0.2], (len(colours) - 1, 3)), axis=1
-        )
+        colours[1:] = rng.permuted(rng.uniform([0.75, 0.1, 0.0], [1.0, 0.9, 0.2], (len(colours) - 1, 3)), axis=1)
         colours[0], colours[VOID] = (0.38, 0.38, 0.4), (0.33, 0.43, 0.3)
         pixels = colours.astype(np.float32)[ids]
         pixels[: int(_HORIZON * self.size[0])] = (0.62, 0.72, 0.84)
@@ -53,9 +51,7 @@ class Scene:
             visible = np.setdiff1d(ids, [0, VOID])
             arrays = {form: ids == visible[:, None, None].astype(ids.dtype), "ignore": ids == VOID}
         else:
-            raise ValueError(
-                f'`form` must be "instance_map", "cityscapes_ids", "masks" or "boxes", but is {form!r}.'
-            )
+            raise ValueError(f'`form` must be "instance_map", "cityscapes_ids", "masks" or "boxes", but is {form!r}.')
         return {key: torch.from_numpy(array) for key, array in arrays.items()} | {"image_id": self.seed}
 
     def prediction(self, form: str = "masks") -> dict[str, Tensor]:

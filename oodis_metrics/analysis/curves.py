@@ -15,7 +15,7 @@ from oodis_metrics.scoring.ranking import Ranking
 
 @dataclass(frozen=True, eq=False)
 class PRCurve:
-    """One point per distinct score of a hit or false alarm, by falling score. Point i keeps ``score >= thresholds[i]``."""
+    """One point per distinct score of a hit or false alarm, falling. Point i keeps ``score >= thresholds[i]``."""
 
     precision: Floats
     recall: Floats
@@ -46,15 +46,12 @@ def pr_curve(ranking: Ranking, iou: float) -> PRCurve:
 
 def operating_point(ranking: Ranking, iou: float, budget: float | None) -> OperatingPoint:
     if budget is not None and not ((is_number(budget) and budget >= 0) or budget == math.inf):
-        raise ValueError(
-            f"`max_false_alarms_per_frame` must be None or a number, 0 or more, but is {budget!r}."
-        )
+        raise ValueError(f"`max_false_alarms_per_frame` must be None or a number, 0 or more, but is {budget!r}.")
     outcome = match_at(ranking, iou)
     objects, frames = len(outcome.objects), max(1, len(ranking.records))
     # Keeping nothing is a point too, and the only one within some budgets.
     thresholds, hits, false_alarms = (
-        np.append(nothing, column)
-        for nothing, column in zip((np.inf, 0, 0), _points(ranking, outcome), strict=True)
+        np.append(nothing, column) for nothing, column in zip((np.inf, 0, 0), _points(ranking, outcome), strict=True)
     )
     f1 = 2 * hits / np.maximum(hits + false_alarms + objects, 1)
     best = (f1 if budget is None else np.where(false_alarms / frames <= budget, hits, -1)).argmax()

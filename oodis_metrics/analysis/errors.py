@@ -70,9 +70,7 @@ class _Blame:
     def __init__(self, ranking: Ranking, outcome: Outcome, threshold: float) -> None:
         self.outcome = outcome
         records = ranking.records
-        pairs = np.flatnonzero(
-            ~records.region_ignored[records.pair_region] & ranking.used[ranking.pair_position]
-        )
+        pairs = np.flatnonzero(~records.region_ignored[records.pair_region] & ranking.used[ranking.pair_position])
         position, region = ranking.pair_position[pairs], records.pair_region[pairs].astype(np.int64)
         overlap, iou = records.pair_overlap[pairs], ranking.pair_value[pairs]
         covers = overlap > _MOST_OF_OBJECT * records.region_area[region]

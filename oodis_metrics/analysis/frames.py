@@ -37,9 +37,7 @@ def frame_results(ranking: Ranking, iou: float) -> list[FrameResult]:
             ranking.region_frame[outcome.objects],
         )
     )
-    counts = np.array(
-        [hits, false_alarms, objects - hits, records.prediction_count - hits - false_alarms]
-    ).T.tolist()
+    counts = np.array([hits, false_alarms, objects - hits, records.prediction_count - hits - false_alarms]).T.tolist()
     return [
         FrameResult(dataset, index if image_id is None else image_id, *row)
         for index, ((dataset, image_id), row) in enumerate(zip(records.keys, counts, strict=True))

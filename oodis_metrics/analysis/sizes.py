@@ -17,6 +17,8 @@ from oodis_metrics.scoring.matching import Scope, match_at
 from oodis_metrics.scoring.ranking import Ranking
 from oodis_metrics.scoring.summary import outcomes, summarise
 
+_RECALL_EDGES = [30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5]
+
 
 @dataclass(frozen=True)
 class SizeScores:
@@ -43,9 +45,7 @@ class RecallBySize:
 def by_size(datasets: DataSets, edges: Iterable[float] | None) -> dict[str, SizeScores]:
     options = datasets.options
     bounds = list(pairwise([0.0, *_checked(options.rules.size_edges if edges is None else edges), math.inf]))
-    names = (
-        ["small", "medium", "large"] if len(bounds) == 3 else [f"{low:g}-{high:g}" for low, high in bounds]
-    )
+    names = ["small", "medium", "large"] if len(bounds) == 3 else [f"{low:g}-{high:g}" for low, high in bounds]
     areas = {name: ranking.records.area.take(ranking.order) for name, ranking in datasets.rankings.items()}
 
     def scores(low: float, high: float) -> SizeScores:
@@ -65,12 +65,10 @@ def by_size(datasets: DataSets, edges: Iterable[float] | None) -> dict[str, Size
 
 
 def recall_by_size(ranking: Ranking, iou: float, edges: Iterable[float] | None) -> RecallBySize:
-    inner = [10.0 ** (power / 2) for power in range(3, 11)] if edges is None else _checked(edges)
+    inner = _RECALL_EDGES if edges is None else _checked(edges)
     outcome = match_at(ranking, iou)
     bins = np.searchsorted(inner, ranking.records.region_size, "right")
-    objects, found = (
-        np.bincount(bins[each], minlength=len(inner) + 1) for each in (outcome.objects, outcome.found)
-    )
+    objects, found = (np.bincount(bins[each], minlength=len(inner) + 1) for each in (outcome.objects, outcome.found))
     return RecallBySize(np.array([0, *inner, np.inf]), objects, found / np.where(objects, objects, np.nan))
 
 

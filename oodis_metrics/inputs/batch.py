@@ -30,9 +30,7 @@ class Batch:
         """Each frame as a batch of one."""
         labels = (_by_frame(labels, len(self.keys)) for labels in (self.pred_labels, self.target_labels))
         for index, (key, pred_labels, target_labels) in enumerate(zip(self.keys, *labels, strict=True)):
-            yield Batch(
-                self.preds.one(index), self.target.one(index), [key], self.options, pred_labels, target_labels
-            )
+            yield Batch(self.preds.one(index), self.target.one(index), [key], self.options, pred_labels, target_labels)
 
     def anomalies(self, side: Side, counts: list[int]) -> Bools | None:
         """Which of a side's instances are anomalies; None for all."""
@@ -47,11 +45,7 @@ class Batch:
 
     def crowd(self, counts: list[int]) -> Bools:
         given = self.target.optional("iscrowd")
-        return (
-            np.zeros(sum(counts), bool)
-            if given is None
-            else self.target.aligned("iscrowd", given, counts, 0) != 0
-        )
+        return np.zeros(sum(counts), bool) if given is None else self.target.aligned("iscrowd", given, counts, 0) != 0
 
     def sizes(self, counts: list[int]) -> Floats:
         """The targets' ``area``, 0 where there is none.
@@ -68,9 +62,7 @@ class Batch:
         return self.target.aligned("area", (column, fits), counts, 0).astype(np.float64)
 
 
-def read_batch(
-    preds: Any, target: Any, dataset: str | None, options: Options, first: int | None = 0
-) -> Batch:
+def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, first: int | None = 0) -> Batch:
     for name, frames in (("preds", preds), ("target", target)):
         if not isinstance(frames, list | tuple):
             raise TypeError(
@@ -91,9 +83,7 @@ def read_batch(
                 )
     pred_side, target_side = Side("preds", preds, first), Side("target", target, first)
     keys = _keys(target_side, None if dataset is None else _dataset(dataset, "`dataset`"))
-    batch = Batch(
-        pred_side, target_side, keys, options, pred_side.optional("labels"), target_side.optional("labels")
-    )
+    batch = Batch(pred_side, target_side, keys, options, pred_side.optional("labels"), target_side.optional("labels"))
     if options.anomaly_labels is None and (batch.pred_labels or batch.target_labels):
         _check_one_label(batch)
     return batch

@@ -42,11 +42,7 @@ def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:
     boxes, lengths = _boxes(batch, batch.preds)
     batch.preds.check_counts("boxes", lengths, counts)
     keep = batch.anomalies(batch.preds, counts)
-    return (
-        (scores, boxes, counts)
-        if keep is None
-        else (scores[keep], boxes[:, keep], _kept_counts(keep, counts))
-    )
+    return (scores, boxes, counts) if keep is None else (scores[keep], boxes[:, keep], _kept_counts(keep, counts))
 
 
 def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
@@ -55,17 +51,13 @@ def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
     boxes = given.T.astype(np.float64, order="C")
     if not np.vdot(boxes, boxes) < MAX_COORDINATE**2 and not np.abs(boxes).max() < MAX_COORDINATE:
         bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
-        raise side.refuse(
-            "boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out."
-        )
+        raise side.refuse("boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out.")
     if box_format == "xyxy":
         boxes[2:] -= boxes[:2]
     elif box_format == "cxcywh":
         boxes[:2] -= boxes[2:] / 2
     if boxes[2:].min(initial=0) < 0:
-        remedy = (
-            f"Read as {box_format}, it has a negative width or height. Set `box_format` to the boxes' format."
-        )
+        remedy = f"Read as {box_format}, it has a negative width or height. Set `box_format` to the boxes' format."
         raise side.refuse("boxes", counts, (boxes[2:] < 0).any(axis=0), given, remedy)
     return boxes, counts
 

@@ -43,9 +43,7 @@ class Side:
         return Side(self.name, [self.items[index]], None if self.first is None else self.first + index)
 
     def has(self, *keys: str) -> bool:
-        return not self.keys.isdisjoint(keys) and any(
-            item.get(key) is not None for key in keys for item in self.items
-        )
+        return not self.keys.isdisjoint(keys) and any(item.get(key) is not None for key in keys for item in self.items)
 
     def values(self, key: str) -> list[Any]:
         values = [value for item in self.items if (value := item.get(key)) is not None]
@@ -72,16 +70,12 @@ class Side:
             counts[index] = -1
         return column, counts
 
-    def aligned(
-        self, key: str, given: tuple[NDArray[Any], list[int]], counts: list[int], fill: Any
-    ) -> NDArray[Any]:
+    def aligned(self, key: str, given: tuple[NDArray[Any], list[int]], counts: list[int], fill: Any) -> NDArray[Any]:
         """An optional column with one entry per instance, ``fill`` in the frames that lack it."""
         column, lengths = given
         if lengths == counts:
             return column
-        self.check_counts(
-            key, [n if length < 0 else length for length, n in zip(lengths, counts, strict=True)], counts
-        )
+        self.check_counts(key, [n if length < 0 else length for length, n in zip(lengths, counts, strict=True)], counts)
         filled = np.full(sum(counts), fill, column.dtype)
         filled[np.repeat(np.array(lengths) >= 0, counts)] = column
         return filled
@@ -95,21 +89,17 @@ class Side:
                 "Give one entry for each, and filter all keys alike."
             )
 
-    def refuse(self, key: str, counts: list[int], bad: Bools, rows: NDArray[Any], remedy: str) -> ValueError:
+    def refuse(self, key: str, counts: list[int], bad: Bools | np.bool_, rows: NDArray[Any], remedy: str) -> ValueError:
         """The error for the first of ``rows`` that is ``bad``."""
         row = int(bad.argmax())
         index, end = next((index, end) for index, end in enumerate(accumulate(counts)) if row < end)
-        return ValueError(
-            f"{self.where(index, key)}[{row - end + counts[index]}] is {rows[row].tolist()}. {remedy}"
-        )
+        return ValueError(f"{self.where(index, key)}[{row - end + counts[index]}] is {rows[row].tolist()}. {remedy}")
 
     def scores(self) -> tuple[Floats, list[int]]:
         scores, counts = self.column("scores")
         scores = scores.astype(np.float64, copy=False)
         if not np.isfinite(scores).all():
-            remedy = (
-                "Scores must be finite: look for an overflow in the model, or filter these predictions out."
-            )
+            remedy = "Scores must be finite: look for an overflow in the model, or filter these predictions out."
             raise self.refuse("scores", counts, ~np.isfinite(scores), scores, remedy)
         return scores, counts
 
@@ -126,14 +116,12 @@ class Side:
             except (AttributeError, RuntimeError, TypeError, ValueError):
                 pass
         arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
-        return np.concatenate([array for array in arrays if len(array)] or arrays), [
-            len(array) for array in arrays
-        ]
+        return np.concatenate([array for array in arrays if len(array)] or arrays), [len(array) for array in arrays]
 
 
-def is_tensor(value: object) -> bool:
+def as_array(value: Any) -> NDArray[Any]:
     torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.Tensor)
+    return _to_numpy(value) if torch and isinstance(value, torch.Tensor) else np.asarray(value)
 
 
 def _to_numpy(tensor: Any) -> NDArray[Any]:
@@ -145,20 +133,14 @@ def _to_numpy(tensor: Any) -> NDArray[Any]:
 
 def _shaped(value: Any, tail: tuple[int, ...], where: str) -> NDArray[Any]:
     try:
-        array = _to_numpy(value) if is_tensor(value) else np.asarray(value)
+        array = as_array(value)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise TypeError(
-            f"{where} cannot be read as numbers ({error}). Give one tensor or NumPy array."
-        ) from None
+        raise TypeError(f"{where} cannot be read as numbers ({error}). Give one tensor or NumPy array.") from None
     if array.dtype.kind not in "biuf":
-        raise TypeError(
-            f"{where} holds {array.dtype.name} values. Give a tensor or NumPy array of real numbers."
-        )
+        raise TypeError(f"{where} holds {array.dtype.name} values. Give a tensor or NumPy array of real numbers.")
     if array.ndim and not len(array):
         return array.reshape(0, *tail)
     if array.ndim == 0 or array.shape[1:] not in (tail, tail or (1,)):
         expected = f"(N, {tail[0]})" if tail else "(N,)"
-        raise ValueError(
-            f"{where} has shape {array.shape}. Give it as {expected}, with one row for each instance."
-        )
+        raise ValueError(f"{where} has shape {array.shape}. Give it as {expected}, with one row for each instance.")
     return array.reshape(-1, *tail)

@@ -16,7 +16,7 @@ from oodis_metrics.inputs.columns import Side
 from oodis_metrics.inputs.model_outputs import SegmentMap
 from oodis_metrics.inputs.rle import read_rles
 from oodis_metrics.overlap.label_map import LabelMap, Segments
-from oodis_metrics.overlap.masks import MaskFrame, Regions, Truth, stacked
+from oodis_metrics.overlap.masks import MaskFrame, MaskPart, Regions, Truth, stacked
 from oodis_metrics.overlap.stack import MaskStack
 
 Size = tuple[int, int]
@@ -26,7 +26,6 @@ _FORMS = ("masks", "instance_map", "cityscapes_ids")
 
 def read_masks(frame: Batch) -> MaskFrame:
     """A batch of one frame. Its predicted masks are checked as they are read."""
-    scores, counts = frame.preds.scores()
     # The target is the smaller side, so it is the one that moves.
     device = _device(frame.preds.values("masks")[0])
     truth = read_regions(frame, device)
@@ -44,12 +43,22 @@ def read_masks(frame: Batch) -> MaskFrame:
     )
     if keep is not None:
         truth.crowd[instances[~keep]] = truth.instance[instances[~keep]] = False
-    predictions = read_predictions(frame, counts, size)
-    return MaskFrame(frame.keys[0], scores, frame.anomalies(frame.preds, counts), predictions, truth)
+    return MaskFrame(frame.keys[0], read_predicted_masks(frame, size), truth)
 
 
-def read_predictions(frame: Batch, counts: list[int], size: Size | None) -> Iterator[Regions]:
-    """The predicted masks in parts, which must be as many as ``counts`` says and of one ``size``."""
+def read_predicted_masks(frame: Batch, size: Size | None) -> Iterator[MaskPart]:
+    """The predicted masks in parts, each with those of its masks that count as predictions."""
+    scores, counts = frame.preds.scores()
+    is_anomaly, end = frame.anomalies(frame.preds, counts), 0
+    for masks in read_mask_parts(frame, counts, size):
+        part = slice(end, end := end + len(masks))
+        counted = masks.areas >= (0 if frame.options.rules.keeps_empty_masks else 1)
+        kept = (counted if is_anomaly is None else counted & is_anomaly[part]).nonzero()[0]
+        yield MaskPart(masks, kept, scores[part][kept])
+
+
+def read_mask_parts(frame: Batch, counts: list[int], size: Size | None) -> Iterator[Regions]:
+    """All predicted masks in parts. They must be as many as ``counts`` says, and of one ``size``."""
     masks, where = frame.preds.values("masks")[0], frame.preds.where(0, "masks")
     length, parts = _parts(masks, where, None)
     frame.preds.check_counts("masks", [length], counts)
@@ -125,13 +134,12 @@ def _parts(masks: Any, where: str, device: torch.device | None) -> tuple[int, It
     if stack.ndim == 4 and stack.shape[1] == 1:
         stack = stack[:, 0]
     if stack.ndim != 3 or not stack.numel():
-        remedy = {
+        remedies = {
             2: " For one mask, pass `mask[None]`.",
-            4: " Choose one mask per instance (SAM: multimask_output=False).",
+            4: " Choose one per instance (SAM: multimask_output=False).",
         }
-        raise ValueError(
-            f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy.get(stack.ndim, '')}"
-        )
+        remedy = remedies.get(stack.ndim, "")
+        raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
     return len(stack), iter([_stack(stack.to(device), where)])
 
 
@@ -161,9 +169,7 @@ def _plane(value: Any, where: str) -> Tensor:
     if plane.ndim == 3 and len(plane) == 1:
         plane = plane[0]
     if plane.ndim != 2 or not plane.numel():
-        raise ValueError(
-            f"{where} has shape {tuple(plane.shape)}. Give it as (H, W), with one value per pixel."
-        )
+        raise ValueError(f"{where} has shape {tuple(plane.shape)}. Give it as (H, W), with one value per pixel.")
     return plane
 
 
@@ -189,9 +195,7 @@ def _tensor(value: Any, where: str) -> Tensor:
             return torch.from_numpy(value)
     if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex():
         # A subclass, such as torchvision's Mask, would slow down every operation.
-        return (
-            value if type(value) is Tensor and not value.requires_grad else value.detach().as_subclass(Tensor)
-        )
+        return value if type(value) is Tensor and not value.requires_grad else value.detach().as_subclass(Tensor)
     kind = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
     raise TypeError(
         f"{where} is a {kind}. Give a dense tensor or NumPy array of bools or real numbers. Masks may also be "

@@ -19,17 +19,13 @@ def as_prediction(pred: object, where: str) -> Mapping[str, Any]:
     try:
         if isinstance(pred, Mapping):
             return _from_segments(pred, where) if "segments_info" in pred and "scores" not in pred else pred
-        if isinstance(pred, list) and all(
-            isinstance(mask, Mapping) and "predicted_iou" in mask for mask in pred
-        ):
+        if isinstance(pred, list) and all(isinstance(mask, Mapping) and "predicted_iou" in mask for mask in pred):
             return {
                 "masks": [mask["segmentation"] for mask in pred],
                 "scores": [m["predicted_iou"] for m in pred],
             }
     except KeyError as error:
-        raise ValueError(
-            f'{where} lacks {error}. Give a dict with "scores", and "masks" or "boxes".'
-        ) from None
+        raise ValueError(f'{where} lacks {error}. Give a dict with "scores", and "masks" or "boxes".') from None
     raise TypeError(
         f'{where} is a {type(pred).__name__}. Give one dict per frame, with "scores" and "masks" or "boxes".'
     )

@@ -44,11 +44,7 @@ def _compressed(counts: Any, size: tuple[int, int]) -> bytes:
     if isinstance(counts, str):
         return counts.encode(errors="replace")
     runs = counts.tolist() if hasattr(counts, "tolist") else counts
-    if not (
-        isinstance(runs, list | tuple)
-        and runs
-        and all(is_integer(run) and 0 <= run < MAX_PIXELS for run in runs)
-    ):
+    if not (isinstance(runs, list | tuple) and runs and all(is_integer(run) and 0 <= run < MAX_PIXELS for run in runs)):
         return b""
     return bytes(coco_mask.frPyObjects({"size": size, "counts": runs}, *size)["counts"])
 

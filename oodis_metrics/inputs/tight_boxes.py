@@ -9,22 +9,20 @@ from torch import Tensor
 
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.columns import Side
-from oodis_metrics.inputs.masks import frame_size, read_ignore, read_predictions, read_regions
+from oodis_metrics.inputs.masks import frame_size, read_ignore, read_mask_parts, read_regions
 from oodis_metrics.records import Floats
 
 
 def boxes_from_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
     """A batch of one frame with boxes on each side that had only pixels, and its ignore pixels."""
     preds, target, box_format = frame.preds, frame.target, frame.options.box_format
-    has_regions = target.has("instance_map", "cityscapes_ids") or (
-        target.has("masks") and not target.has("boxes")
-    )
+    has_regions = target.has("instance_map", "cityscapes_ids") or (target.has("masks") and not target.has("boxes"))
     truth = read_regions(frame, None) if has_regions else None
     ignore = read_ignore(target, None)
     size = frame_size(target, None if truth is None else truth.regions, ignore)
 
     if preds.has("masks") and not preds.has("boxes"):
-        parts = [part.boxes() for part in read_predictions(frame, preds.scores()[1], size)]
+        parts = [part.boxes() for part in read_mask_parts(frame, preds.scores()[1], size)]
         frame = replace(frame, preds=_with_boxes(preds, parts, box_format))
     if truth is None:
         return frame, None if ignore is None else ignore.plane(0)

@@ -62,9 +62,7 @@ def grid_of(height: int, width: int) -> Grid:
     if width < 8:
         return Grid(height, width, 1, width)
     lengths = range(8, min(width, _MAX_LENGTH) + 1, 8)
-    length = min(
-        lengths, key=lambda n: abs(math.log2(n / _BEST_LENGTH)) + (2 + -width % n / 64 if width % n else 0)
-    )
+    length = min(lengths, key=lambda n: abs(math.log2(n / _BEST_LENGTH)) + (2 + -width % n / 64 if width % n else 0))
     return Grid(height, width, -(-width // length), length)
 
 

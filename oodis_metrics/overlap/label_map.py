@@ -49,9 +49,7 @@ class LabelMap(Runs):
         # The narrowest type that keeps the values apart makes every later look cheap.
         stored = segments.stored_values
         narrow = (torch.int16,) if stored.is_floating_point() else (torch.uint8, torch.int16)
-        dtype = next(
-            (dtype for dtype in narrow if len(set(stored.to(dtype).tolist())) == len(stored)), stored.dtype
-        )
+        dtype = next((dtype for dtype in narrow if len(set(stored.to(dtype).tolist())) == len(stored)), stored.dtype)
         self._labels = segments.labels.to(dtype)
         self._values = stored.to(dtype)[[place.get(value, 0) for value in values]].to(self._labels.device)
         super().__init__(self._labels.expand(len(values), -1, -1))

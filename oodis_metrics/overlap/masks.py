@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -55,21 +56,22 @@ class Truth:
         return None if first is None else reduce(lambda a, b: a | b.to(a.device), planes, first)
 
 
+class MaskPart(NamedTuple):
+    masks: Regions
+    kept: Ints
+    """Those that count as predictions."""
+    scores: Floats
+    """Of the kept ones."""
+
+
 @dataclass
 class MaskFrame:
     """Checked masks of one frame."""
 
     key: FrameKey
-    scores: Floats
-    is_anomaly: Bools | None
-    predictions: Iterable[Regions]
-    """The masks in one or more parts, so that they need not all be in memory at once."""
+    predictions: Iterable[MaskPart]
+    """In parts, so that they need not all be in memory at once."""
     truth: Truth
-
-    def kept(self, areas: Ints, options: Options) -> Ints:
-        """The masks that count as predictions."""
-        kept = areas >= (0 if options.rules.keeps_empty_masks else 1)
-        return (kept if self.is_anomaly is None else kept & self.is_anomaly).nonzero()[0]
 
 
 def mask_records(frame: MaskFrame, options: Options) -> Records:
@@ -80,20 +82,17 @@ def mask_records(frame: MaskFrame, options: Options) -> Records:
         # These may overlap, and a pixel must count once.
         ignore, pooled = _union(truth, pooled), pooled[:0]
 
-    areas = np.empty(len(frame.scores), np.int64)
-    overlaps = np.zeros((len(own) + 1, len(areas)), np.int64)
-    end = 0
-    for masks in frame.predictions:
-        part = slice(end, end := end + len(masks))
-        areas[part] = masks.areas
+    parts = [(np.empty(0), np.empty(0), np.empty((len(own) + 1, 0)))]
+    for masks, kept, scores in frame.predictions:
+        overlaps = np.zeros((len(own) + 1, len(masks)))
         if truth.regions is not None and len(own) + len(pooled):
             shared = _shared_pixels(truth.regions, masks)
-            overlaps[:-1, part], overlaps[-1, part] = shared[own], shared[pooled].sum(axis=0)
+            overlaps[:-1], overlaps[-1] = shared[own], shared[pooled].sum(axis=0)
         if ignore is not None:
-            overlaps[-1, part] = _shared_pixels(ignore, masks)[0]
+            overlaps[-1] = _shared_pixels(ignore, masks)[0]
+        parts.append((scores, masks.areas[kept].astype(np.float64), overlaps[:, kept]))
 
-    kept = frame.kept(areas, options)
-    overlaps = overlaps[:, kept]
+    scores, areas, overlaps = (np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
     region, prediction = overlaps.nonzero()
     ignore_area = truth.areas[pooled].sum() if ignore is None else ignore.areas[0]
     region_area = np.concatenate((truth.areas[own], [ignore_area]), dtype=np.float64)
@@ -104,16 +103,16 @@ def mask_records(frame: MaskFrame, options: Options) -> Records:
     return Records(
         keys=[frame.key],
         fingerprint=np.array([fingerprint], np.uint32),
-        prediction_count=np.array([len(kept)]),
+        prediction_count=np.array([len(scores)]),
         region_count=np.array([len(region_area)]),
-        score=frame.scores[kept],
-        area=areas[kept].astype(np.float64),
+        score=scores,
+        area=areas,
         region_area=region_area,
         region_size=np.where(sizes > 0, sizes, region_area),
         region_ignored=np.concatenate((truth.crowd[own], [True])),
         pair_prediction=prediction,
         pair_region=region,
-        pair_overlap=overlaps[region, prediction].astype(np.float64),
+        pair_overlap=overlaps[region, prediction],
     )
 
 
@@ -142,9 +141,7 @@ def _shared_pixels(regions: Regions, predictions: Regions) -> Ints:
     """``(len(regions), len(predictions))``. Where the forms differ, the ground truth changes form."""
     planes = map(regions.plane, range(len(regions)))
     if isinstance(predictions, Rles):
-        return (regions if isinstance(regions, Rles) else Rles.encode(regions.size, planes)).shared_pixels(
-            predictions
-        )
+        return (regions if isinstance(regions, Rles) else Rles.encode(regions.size, planes)).shared_pixels(predictions)
     if isinstance(regions, Runs) and regions.device == predictions.device:
         return regions.shared_pixels(predictions)
     stacks = stacked(plane.to(predictions.device) for plane in planes)

@@ -65,9 +65,7 @@ class Rles:
         return len(self.strings)
 
     def plane(self, region: int) -> Tensor:
-        return torch.from_numpy(coco_mask.decode(_dicts(self.size, [self.strings[region]])[0])).view(
-            torch.bool
-        )
+        return torch.from_numpy(coco_mask.decode(_dicts(self.size, [self.strings[region]])[0])).view(torch.bool)
 
     def boxes(self) -> Floats:
         return np.asarray(coco_mask.toBbox(_dicts(self.size, self.strings)), np.float64)

@@ -100,9 +100,7 @@ class Runs(ABC):
             unsure = unsure[their_pixels[unsure] < self.grid.capacity[self.run[ours[unsure]]]]
             counts[unsure] = count_pixels(
                 [
-                    self.words(self.index[ours[part]])
-                    .bitwise_and_(other.words(other.index[theirs[part]]))
-                    .sum(1)
+                    self.words(self.index[ours[part]]).bitwise_and_(other.words(other.index[theirs[part]])).sum(1)
                     for part in self.batches(unsure, other.source.element_size())
                 ]
             )

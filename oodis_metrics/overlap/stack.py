@@ -43,13 +43,9 @@ class MaskStack(Runs):
         is_words = self._is_bool and math.gcd(masks.data_ptr(), masks.storage_offset()) % 8 == 0
         alignment = math.gcd(*masks.stride()[:2], grid.length)
         if is_words and masks.stride(2) == 1 and not grid.excess and alignment % 8 == 0:
-            index, sums = self._word_sums(
-                masks.view(torch.int64).view(len(self), grid.height, grid.per_row, -1)
-            )
+            index, sums = self._word_sums(masks.view(torch.int64).view(len(self), grid.height, grid.per_row, -1))
             return (index, add_bytes(sums)) if self._has_unit_bytes else self._count(index)
-        return self._count(
-            self._occupied_blocks(is_words) if masks.is_contiguous() else self._occupied_runs()
-        )
+        return self._count(self._occupied_blocks(is_words) if masks.is_contiguous() else self._occupied_runs())
 
     def _word_sums(self, words: Tensor) -> tuple[Ints, Ints]:
         """Where the sums along the last axis are not zero, and those sums."""
@@ -62,7 +58,8 @@ class MaskStack(Runs):
 
     def _count(self, index: Ints) -> tuple[Ints, Ints]:
         """The pieces among the runs that may hold anything. Only those runs are converted."""
-        sums, strays = [], []
+        sums: list[Tensor] = []
+        strays: list[Tensor] = []
         for part in self.batches(index):
             values = self.fetch(part)
             sums.append(self.words(part, values).sum(1))
@@ -100,5 +97,5 @@ def _highest_byte(runs: Tensor) -> Tensor:
     """``(N, H, runs)`` from ``(N, H, runs, length)``, reduced along the memory."""
     if runs.stride(1) == 1 and runs.stride(3) != 1:
         by_byte = runs.permute(0, 2, 3, 1).view(torch.uint8).amax(2)
-        return by_byte.unflatten(2, (runs.shape[1], -1)).amax(3).mT.contiguous()
+        return torch.unflatten(by_byte, 2, (runs.shape[1], -1)).amax(3).mT.contiguous()
     return runs.unsqueeze(4).view(torch.uint8).amax((3, 4)).contiguous()

@@ -51,9 +51,7 @@ class DataSets:
 
     @cached_property
     def rankings(self) -> dict[str | None, Ranking]:
-        return {
-            name: Ranking(self.records.select(frames), self.options) for name, frames in self._frames.items()
-        }
+        return {name: Ranking(self.records.select(frames), self.options) for name, frames in self._frames.items()}
 
     @cached_property
     def pooled(self) -> Ranking:
@@ -94,9 +92,7 @@ class DataSets:
         if not self.rankings:
             warnings.warn("There are no frames, so every score is NaN. Call `update` first.", stacklevel=3)
         elif empty:
-            names = ", ".join(
-                "the frames without a data set" if name is None else repr(name) for name in empty
-            )
+            names = ", ".join("the frames without a data set" if name is None else repr(name) for name in empty)
             warnings.warn(
                 f"There are no objects in {names}: AP and AR are NaN there, and left out of the weighted means.",
                 stacklevel=3,

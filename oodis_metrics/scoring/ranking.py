@@ -42,11 +42,7 @@ class Ranking:
     @cached_property
     def frame(self) -> Ints:
         """The frame of the prediction at each position."""
-        return (
-            np.arange(len(self.records), dtype=np.int32)
-            .repeat(self.records.prediction_count)
-            .take(self.order)
-        )
+        return np.arange(len(self.records), dtype=np.int32).repeat(self.records.prediction_count).take(self.order)
 
     @cached_property
     def _positions_by_frame(self) -> Ints:

@@ -59,6 +59,4 @@ def weighted_mean(values: Iterable[Floats | float], weights: Iterable[float]) ->
 def flatten(overall: Scores, by_dataset: Mapping[str | None, Scores]) -> Scores:
     """One dict with the keys of ``compute()``."""
     named = {name: scores for name, scores in by_dataset.items() if name is not None}
-    return overall | {
-        f"{name}/{key}": value for name, scores in named.items() for key, value in scores.items()
-    }
+    return overall | {f"{name}/{key}": value for name, scores in named.items() for key, value in scores.items()}

@@ -1,0 +1,104 @@
+"""Masks and labels as PNG files."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from kornia_rs import io as kornia
+from numpy.typing import NDArray
+from PIL import Image
+from PIL.PngImagePlugin import PngImageFile
+
+from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS
+from oodis_metrics.io.source import FileError, Source, reading
+
+# kornia-rs decodes these colour types, at 8 and 16 bits, up to twenty times faster than Pillow.
+_KORNIA_MODES = {0: "mono", 2: "rgb", 6: "rgba"}
+
+
+class Png:
+    """A PNG whose header has been read and checked."""
+
+    def __init__(self, source: Source, name: str) -> None:
+        self.where = source.where(name)
+        self._data = source.read(name, MAX_IMAGE_BYTES)
+        with reading(self.where, "a PNG"):
+            self._image = PngImageFile(io.BytesIO(self._data))
+        self.size = self._image.height, self._image.width
+        self._bits, self._colour_type = self._data[24:26]
+        if self.size[0] * self.size[1] > MAX_PIXELS:
+            raise FileError(f"{self.where}: has {shown(self.size)} pixels, over the limit of {MAX_PIXELS:,}.")
+
+    def label(self) -> NDArray[Any]:
+        """``(H, W)`` ids."""
+        pixels = self._channels()
+        if pixels.shape[2] > 1:
+            raise FileError(f"{self.where}: is a colour image. A label is a 16-bit greyscale PNG of instance ids.")
+        return pixels[..., 0]
+
+    def mask(self) -> NDArray[Any]:
+        """``(H, W)``, non-zero on the mask: where a grey value is, or where a colour is not black."""
+        pixels = self._channels()
+        if self._image.mode == "P":
+            return self._palette_mask(pixels[..., 0])
+        if pixels.shape[2] == 1:
+            return pixels[..., 0]
+        has_alpha = pixels.shape[2] % 2 == 0
+        colours = [pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)]
+        mask: NDArray[Any] = np.bitwise_or.reduce(colours)
+        if has_alpha and _varies(pixels[..., -1]) and not _varies(mask):
+            raise self._ambiguous("has its shape only in the alpha channel")
+        if mask.all() and any(map(_varies, colours)):
+            raise self._ambiguous("has several colours but no black background")
+        return mask
+
+    def is_read_alike(self, mask: NDArray[Any]) -> bool:
+        """Whether the leaderboard, which converts each mask to 8-bit grey, sees these same pixels."""
+        if self._colour_type == 0:
+            return True
+        with reading(self.where, "a PNG"):
+            self._image.info.pop("transparency", None)
+            return np.array_equal(np.asarray(self._image.convert("L")) != 0, mask != 0)
+
+    def _palette_mask(self, indices: NDArray[Any]) -> NDArray[Any]:
+        palette = np.zeros(256 * 3, np.uint8)
+        given = (self._image.getpalette() or [])[: len(palette)]
+        palette[: len(given)] = given
+        is_coloured = palette.reshape(-1, 3).max(axis=1) > 0
+        mask: NDArray[Any] = is_coloured[indices]
+        if mask.all() and _varies(indices):
+            raise self._ambiguous("has several colours but no black background")
+        # Pillow writes an all-black palette where it was given none.
+        return mask if mask.any() or not _varies(indices) else indices
+
+    def _ambiguous(self, cause: str) -> FileError:
+        return FileError(f"{self.where}: {cause}. Save the mask as greyscale, with 0 off the object.")
+
+    def _channels(self) -> NDArray[Any]:
+        """``(H, W, channels)``; for a palette image, its indices."""
+        with reading(self.where, "a PNG"):
+            if self._bits >= 8 and self._colour_type in _KORNIA_MODES:
+                decode: Any = kornia.decode_image_png_u8 if self._bits == 8 else kornia.decode_image_png_u16
+                return np.asarray(decode(self._data, self.size, _KORNIA_MODES[self._colour_type]))
+            if self._bits == 16:
+                raise self._ambiguous("is 16-bit grey with alpha")
+            # Pillow checks the checksums of the pixel data only here.
+            PngImageFile(io.BytesIO(self._data)).verify()
+            return np.array(self._image).reshape(*self.size, -1)
+
+
+def encode_mask(mask: NDArray[np.bool_]) -> bytes:
+    """A 1-bit PNG, the smallest and the fastest to write."""
+    file = io.BytesIO()
+    Image.fromarray(mask).save(file, "png")
+    return file.getvalue()
+
+
+def shown(size: tuple[int, int]) -> str:
+    return f"{size[1]}x{size[0]}"
+
+
+def _varies(values: NDArray[Any]) -> bool:
+    return bool(values.min() != values.max())

@@ -1,0 +1,57 @@
+"""Scoring a submission's files, on the metric's own road."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.inputs import to_records
+from oodis_metrics.io.frames import Task, find_task
+from oodis_metrics.io.source import FileError, PathLike, Source
+from oodis_metrics.records import FrameKey, Records, join
+from oodis_metrics.scoring.datasets import DataSets
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_BOX_FRAMES_AT_ONCE = 512
+
+
+def evaluate_submission(submission: PathLike, labels: PathLike) -> Evaluation:
+    """Score a submission as ``oodis-metrics evaluate`` does. Raises :class:`FileError` for a file it cannot use."""
+    with Source(submission, confined=True) as submitted, Source(labels) as labelled:
+        return score(find_task(submitted, labelled), labelled)
+
+
+def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:
+    def reduce(keys: list[FrameKey]) -> Records:
+        preds, target = zip(*(task.frames[key]() for key in keys), strict=True)
+        named = [{**frame, "dataset": key[0], "image_id": key[1]} for frame, key in zip(target, keys, strict=True)]
+        return to_records(preds, named, None, task.options)
+
+    keys, step = list(task.frames), 1 if task.reads_pixels else _BOX_FRAMES_AT_ONCE
+    groups = [keys[first : first + step] for first in range(0, len(keys), step)]
+    if task.reads_pixels:
+        # Importing torch takes a while, during which no other thread may use it.
+        import oodis_metrics.inputs.tight_boxes  # noqa: F401
+    records = join(list(on_all_cores(reduce, groups, progress and task.reads_pixels)))
+    if records.region_ignored.all():
+        raise FileError(
+            f"{labels.path}: the labels of the {len(records)} scored frames hold no object at all, so there is no "
+            "AP. Those of the hidden test split are all void: use the validation labels."
+        )
+    return Evaluation(DataSets(records, task.options))
+
+
+def on_all_cores(work: Callable[[Item], Result], frames: Sequence[Item], progress: bool) -> Iterator[Result]:
+    """``map`` in threads, with a progress bar if asked for."""
+    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
+        results: Iterable[Result] = pool.map(work, frames)
+        if progress:
+            from tqdm import tqdm
+
+            results = tqdm(results, total=len(frames), unit="frame", leave=False)
+        yield from results

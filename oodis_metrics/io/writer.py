@@ -1,0 +1,201 @@
+"""Predictions as a zip for the leaderboard."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import shutil
+import tempfile
+import uuid
+import zipfile
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from types import TracebackType
+from typing import IO, Any
+
+import numpy as np
+
+from oodis_metrics.inputs.batch import Batch, read_batch
+from oodis_metrics.inputs.boxes import needs_pixels, read_predicted_boxes
+from oodis_metrics.io.layout import (
+    CATEGORY,
+    DATASETS,
+    DESCRIPTION,
+    LIST_SUFFIX,
+    MAX_MASKS_PER_FRAME,
+    image_id_of,
+    stem_of,
+)
+from oodis_metrics.io.mask_lists import PLACEHOLDER_SIZE
+from oodis_metrics.io.png import encode_mask
+from oodis_metrics.io.source import PathLike
+from oodis_metrics.options import Options, resolve
+
+
+@dataclass
+class EncodedFrame:
+    dataset: str
+    image_id: str
+    scores: list[float]
+    shapes: list[Any]
+    """For each score, the bytes of a PNG or a box as x, y, w, h."""
+
+
+class SubmissionWriter:
+    """Writes predictions, frame by frame, as a zip that the leaderboard accepts.
+
+    Use it in a ``with`` block. ``path`` appears, or is replaced, only when the block ends without an error.
+
+    Args:
+        path: The zip to write.
+        iou_type: ``"segm"`` or ``"bbox"``.
+        box_format: As for the metric.
+        anomaly_labels: As for the metric.
+        description: For masks: any of ``name``, ``paper_link`` and ``code_link``.
+    """
+
+    def __init__(
+        self,
+        path: PathLike,
+        iou_type: str = "segm",
+        box_format: str = "xyxy",
+        anomaly_labels: int | Iterable[int] | None = None,
+        description: Mapping[str, str] | None = None,
+    ) -> None:
+        self.path = Path(path)
+        self.options = resolve(iou_type, box_format=box_format, anomaly_labels=anomaly_labels)
+        self._description = _description(description or {}, iou_type)
+        self._archive: zipfile.ZipFile | None = None
+        if self.path.is_dir():
+            raise ValueError(f"{self.path} is a folder. Give the name of the zip to write.")
+
+    def __enter__(self) -> SubmissionWriter:
+        self._frames: set[tuple[str, str]] = set()
+        self._results: dict[str, IO[bytes]] = {}
+        self._without_boxes: list[EncodedFrame] = []
+        self._lowest_score = math.inf
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        self._partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
+        with ExitStack() as stack:
+            stack.callback(self._partial.unlink, missing_ok=True)
+            self._archive = stack.enter_context(zipfile.ZipFile(self._partial, "x", zipfile.ZIP_DEFLATED))
+            if self.options.iou_type == "segm":
+                for dataset in DATASETS:
+                    self._archive.writestr(f"{dataset}/", b"")
+            if self._description:
+                self._archive.writestr(DESCRIPTION, self._description)
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+        archive, self._archive = self._open_archive(), None
+        with self._cleanup:
+            if kind is None:
+                if not self._frames:
+                    raise ValueError(f"No frame was added, so {self.path} is not written.")
+                self._finish_boxes(archive)
+                archive.close()
+                self._partial.replace(self.path)
+
+    def add(self, dataset: str, image_name: PathLike, pred: Any) -> None:
+        """Add one frame's predictions, as the dict that ``update()`` takes. A refused frame changes nothing."""
+        self.add_encoded(encode_frame(dataset, image_name, pred, self.options))
+
+    def add_encoded(self, frame: EncodedFrame) -> None:
+        """Add a frame that :func:`encode_frame` prepared, perhaps in another process."""
+        archive = self._open_archive()
+        if (frame.dataset, frame.image_id) in self._frames:
+            raise ValueError(f"Frame {frame.image_id!r} of {frame.dataset} was added twice. Add each frame once.")
+        self._frames.add((frame.dataset, frame.image_id))
+        if self.options.iou_type == "bbox":
+            self._lowest_score = min([self._lowest_score, *frame.scores])
+            if frame.scores:
+                self._spool(frame)
+            else:
+                self._without_boxes.append(frame)
+            return
+        stem, lines = stem_of(frame.image_id), []
+        for number, (png, score) in enumerate(zip(frame.shapes, frame.scores, strict=True)):
+            name = f"{stem}_instanceIds_{number}_{CATEGORY}.png"
+            archive.writestr(f"{frame.dataset}/{name}", png)
+            lines.append(f"{name} {CATEGORY} {score!r}\n")
+        archive.writestr(f"{frame.dataset}/{stem}{LIST_SUFFIX}", "".join(lines))
+
+    def _open_archive(self) -> zipfile.ZipFile:
+        if self._archive is None:
+            raise RuntimeError("Use the writer in a block: `with SubmissionWriter(path) as writer:`.")
+        return self._archive
+
+    def _spool(self, frame: EncodedFrame) -> None:
+        """Boxes wait on disk, since a zip takes one member at a time and data sets may come mixed."""
+        if frame.dataset not in self._results:
+            self._results[frame.dataset] = self._cleanup.enter_context(tempfile.TemporaryFile(dir=self.path.parent))  # noqa: SIM115
+        file = self._results[frame.dataset]
+        for box, score in zip(frame.shapes, frame.scores, strict=True):
+            result = {"image_id": frame.image_id, "category_id": CATEGORY, "bbox": box, "score": score}
+            file.write(f"{',' if file.tell() else '['}\n{json.dumps(result)}".encode())
+
+    def _finish_boxes(self, archive: zipfile.ZipFile) -> None:
+        # A box without area matches nothing, and below all other scores it changes no AP.
+        score = min(0.0, math.nextafter(self._lowest_score, -math.inf))
+        for frame in self._without_boxes:
+            self._spool(EncodedFrame(frame.dataset, frame.image_id, [score], [[0.0, 0.0, 0.0, 0.0]]))
+        for dataset, file in sorted(self._results.items()):
+            file.write(b"\n]\n")
+            file.seek(0)
+            with archive.open(f"{dataset}.json", "w") as member:
+                shutil.copyfileobj(file, member)
+
+
+def encode_frame(dataset: str, image_name: PathLike, pred: Any, options: Options) -> EncodedFrame:
+    """Check one frame and compress it."""
+    if dataset not in DATASETS:
+        raise ValueError(f"The data set is {dataset!r}, but the leaderboard knows only {', '.join(DATASETS)}.")
+    if not isinstance(image_name, str | os.PathLike):
+        raise TypeError(f"The image's name is {image_name!r}. Give its file name, such as 'zebra0000.jpg'.")
+    image_id = image_id_of(os.fspath(image_name).replace("\\", "/"))
+    if image_id.startswith(".") or " " in image_id or not image_id.isprintable():
+        raise ValueError(
+            f"The image's name is {image_name!r}. The leaderboard takes no empty or hidden name, nor spaces."
+        )
+    frame = read_batch([pred], [{}], None, options, first=None)
+    return EncodedFrame(dataset, image_id, *(_masks(frame) if options.iou_type == "segm" else _boxes(frame)))
+
+
+def _boxes(frame: Batch) -> tuple[list[float], list[Any]]:
+    if needs_pixels(frame):
+        from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
+
+        frame, _ = boxes_from_pixels(frame)
+    scores, boxes, _ = read_predicted_boxes(frame)
+    return scores.tolist(), boxes.T.tolist()
+
+
+def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
+    from oodis_metrics.inputs.masks import read_predicted_masks
+
+    shape = tuple(getattr(frame.preds.values("masks")[0], "shape", ()))
+    size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
+    all_scores, pngs = [], []
+    for masks, kept, scores in read_predicted_masks(frame, None):
+        size = masks.size
+        all_scores += scores.tolist()
+        if len(all_scores) > MAX_MASKS_PER_FRAME:
+            raise ValueError(f"The frame has over {MAX_MASKS_PER_FRAME:,} masks. Keep the best-scoring ones.")
+        pngs += [encode_mask(masks.plane(index).cpu().numpy()) for index in kept.tolist()]
+    # The leaderboard wants a line for each frame, and passes over a mask with no pixels.
+    return (all_scores, pngs) if pngs else ([0.0], [encode_mask(np.zeros(size, bool))])
+
+
+def _description(fields: Mapping[str, str], iou_type: str) -> str:
+    if fields and iou_type == "bbox":
+        raise ValueError("The leaderboard refuses a description in a submission of boxes. Leave it out.")
+    for key, value in fields.items():
+        if key not in ("name", "paper_link", "code_link") or not isinstance(value, str) or not value.isprintable():
+            raise ValueError(
+                f"`description` has {key!r}: {value!r}. It takes name, paper_link and code_link, one line each."
+            )
+    return "".join(f"{key}: {value}\n" for key, value in fields.items())

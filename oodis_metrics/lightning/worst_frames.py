@@ -1,0 +1,71 @@
+"""The few worst frames of a loop, kept small until they are drawn."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from oodis_metrics.analysis.frames import frame_results
+from oodis_metrics.inputs import Frames, Predictions
+from oodis_metrics.lightning.trainers import share
+from oodis_metrics.metric import OoDISInstanceAP
+from oodis_metrics.records import Records
+from oodis_metrics.report.outlines import FrameView, view_frame
+from oodis_metrics.report.overlay import draw, frame_title
+from oodis_metrics.report.style import encoded
+from oodis_metrics.scoring.ranking import Ranking
+
+
+class _Place(NamedTuple):
+    """Sorts the worst frame first, and tells a frame that padding repeated."""
+
+    minus_errors: int
+    minus_misses: int
+    title: str
+    fingerprint: int
+
+
+class WorstFrames:
+    def __init__(self, metric: OoDISInstanceAP, count: int) -> None:
+        self._options = metric.options
+        self._count = count
+        self._kept: dict[_Place, FrameView] = {}
+        self._step: list[tuple[_Place, Any, Any]] = []
+        self._handle = metric.register_update_hook(self._note)
+
+    def close(self) -> None:
+        self._handle.remove()
+
+    def _note(self, preds: Predictions, target: Frames, records: Records) -> None:
+        for index, result in enumerate(frame_results(Ranking(records, self._options), 0.5)):
+            errors, misses = result.badness
+            place = _Place(-errors, -misses, frame_title(records.keys[index]), int(records.fingerprint[index]))
+            self._step.append((place, preds[index], target[index]))
+
+    def consider(self, images_of: Callable[[Any], Sequence[Any]], batch: Any) -> None:
+        """Keep those of the last step's frames that are among the worst so far."""
+        frames, self._step = self._step, []
+        if not frames:
+            return
+        images = images_of(batch)
+        if len(images) != len(frames):
+            raise ValueError(
+                f"`images` of OoDISCallback gave {len(images)} images for a step that passed {len(frames)} frames "
+                "to `update`. It must give one image for each frame, in the same order."
+            )
+        worst = sorted({*self._kept, *(place for place, _, _ in frames)})[: self._count]
+        self._kept = {place: view for place, view in self._kept.items() if place in worst}
+        for (place, pred, target), image in zip(frames, images, strict=True):
+            if place in worst and place not in self._kept:
+                self._kept[place] = view_frame(pred, target, self._options, image)
+
+    def pictures(self, trainer: Any) -> list[bytes]:
+        """On rank 0, the worst frames of all ranks as PNGs. Every rank must call it."""
+        owners: dict[_Place, int] = {}
+        for rank, (header, _) in enumerate(share(trainer, {"places": list(self._kept)}, [])):
+            for place in header["places"]:
+                owners.setdefault(_Place(*place), rank)
+        worst = sorted(owners)[: self._count]
+        ours = {p: encoded(draw(self._kept[p], p.title)) for p in worst if owners[p] == trainer.global_rank}
+        pictures = [bytes(share(trainer, {}, [ours.get(place, b"")])[owners[place]][1]) for place in worst]
+        return pictures if trainer.is_global_zero else []
