@@ -1,7 +1,6 @@
 """From a per-pixel anomaly score map to scored instances, by connected components, to the metric."""
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from oodis_metrics import OoDISInstanceAP, synthetic

@@ -139,7 +139,7 @@ class OoDISInstanceAP(Metric):
     def compute(self) -> dict[str, Tensor]:
         """The scores of all frames on all ranks, as 0-d float64 tensors. Every rank must call it."""
         datasets = self._datasets()
-        datasets.warn_of_undefined_scores()
+        datasets.warn_of_undefined_scores(stacklevel=4)
         return as_tensors(datasets.scores, self.device)
 
     @_never_compiled

@@ -53,24 +53,18 @@ def cityscapes_frames(seed, count=6, tied=True):
         size = SIZES[rng.integers(len(SIZES))]
         ids = np.full(size, 7, np.int32)
         others = [random_box(rng, size) + np.array([0, 0, 4, 4]) for _ in range(3)]
-        for box, value in zip(
-            others, (rng.choice([0, 3, 29]), rng.choice([26, 8]), rng.choice([1, 23])), strict=True
-        ):
+        for box, value in zip(others, (rng.choice([0, 3, 29]), rng.choice([26, 8]), rng.choice([1, 23])), strict=True):
             ids[rectangle(size, *box)] = value
         if np.count_nonzero(ids == 26) < 100:
             ids[ids == 26] = 8  # the reference counts a group twice once objects leave under 10 pixels of it
-        objects = [random_box(rng, size) for _ in range(rng.integers(0, 5))] + [np.array([2, 2, 5, 4])] * (
-            index == 0
-        )
+        objects = [random_box(rng, size) for _ in range(rng.integers(0, 5))] + [np.array([2, 2, 5, 4])] * (index == 0)
         for number, box in enumerate(objects):
             ids[rectangle(size, *box)] = 26000 + number
         if np.count_nonzero(ids == 26) < 10:
             ids[ids == 26] = 8
         boxes = predicted_boxes(rng, size, objects + others[:2], many=seed % 5 == 0 and index == 1)
         masks = np.array([rectangle(size, *box) for box in boxes], bool).reshape(-1, *size)
-        preds.append(
-            {"masks": torch.from_numpy(masks), "scores": torch.from_numpy(scores(rng, len(masks), tied))}
-        )
+        preds.append({"masks": torch.from_numpy(masks), "scores": torch.from_numpy(scores(rng, len(masks), tied))})
         target.append({"cityscapes_ids": torch.from_numpy(ids), "image_id": image_id})
     return preds, target
 
@@ -91,21 +85,13 @@ def coco_frames(seed, key, count=6, ignore=False, tied=True, scale=1):
 
         def geometry(boxes, size=size):
             if key == "masks":
-                return torch.from_numpy(
-                    np.array([rectangle(size, *box) for box in boxes], bool).reshape(-1, *size)
-                )
-            return torch.from_numpy(
-                np.array(boxes).reshape(-1, 4) * (0.1 if seed % 3 == 0 and not ignore else 1.0)
-            )
+                return torch.from_numpy(np.array([rectangle(size, *box) for box in boxes], bool).reshape(-1, *size))
+            return torch.from_numpy(np.array(boxes).reshape(-1, 4) * (0.1 if seed % 3 == 0 and not ignore else 1.0))
 
         preds.append({key: geometry(boxes), "scores": torch.from_numpy(scores(rng, len(boxes), tied))})
-        target.append(
-            {key: geometry(objects), "iscrowd": torch.tensor(crowd, dtype=torch.int64), "image_id": image_id}
-        )
+        target.append({key: geometry(objects), "iscrowd": torch.tensor(crowd, dtype=torch.int64), "image_id": image_id})
         if ignore:
-            planes = [
-                rectangle(size, *(random_box(rng, grid, scale) + np.array([0, 0, 6, 6]))) for _ in range(3)
-            ]
+            planes = [rectangle(size, *(random_box(rng, grid, scale) + np.array([0, 0, 6, 6]))) for _ in range(3)]
             target[-1]["ignore"] = torch.from_numpy(np.any(planes, axis=0))
     return preds, target
 

@@ -41,9 +41,7 @@ def cityscapes(preds, target, folder, thresholds=None):
         for number, mask in enumerate(pred["masks"].numpy()):
             Image.fromarray(mask).save(folder / f"{index}_{number}.png")
         lists.append(folder / f"{index}.txt")
-        lists[-1].write_text(
-            "".join(f"{index}_{n}.png 26 {s!r}\n" for n, s in enumerate(pred["scores"].tolist()))
-        )
+        lists[-1].write_text("".join(f"{index}_{n}.png 26 {s!r}\n" for n, s in enumerate(pred["scores"].tolist())))
     return cityscapes_files(labels, lists, folder, thresholds)
 
 
@@ -66,9 +64,7 @@ def coco_json(labels, results, iou_type, thresholds=None, limits=(1, 10, 100)):
         scores |= {"ap50": precision[0, :, 0, -1].mean(), "ap75": precision[5, :, 0, -1].mean()}
     scores |= {f"ar{k}": recall[:, 0, index].mean() for index, k in enumerate(limits)}
     names = enumerate(["small", "medium", "large"], start=1)
-    return scores, {
-        name: (precision[:, :, index, -1].mean(), recall[:, index, -1].mean()) for index, name in names
-    }
+    return scores, {name: (precision[:, :, index, -1].mean(), recall[:, index, -1].mean()) for index, name in names}
 
 
 def coco(preds, target, key, **options):
@@ -80,14 +76,11 @@ def coco(preds, target, key, **options):
     images, annotations, results = [], [], []
     for pred, frame in zip(preds, target, strict=True):
         ids = {"image_id": frame["image_id"], "category_id": 1}
-        images.append(
-            {"id": frame["image_id"], **dict(zip(["height", "width"], frame[key].shape[1:], strict=False))}
-        )
+        images.append({"id": frame["image_id"], **dict(zip(["height", "width"], frame[key].shape[1:], strict=False))})
         for shape, crowd in zip(geometry(frame), frame["iscrowd"].tolist(), strict=True):
             annotations.append({"id": len(annotations) + 1, "iscrowd": crowd, **ids, **shape})
         results += [
-            {"score": s, **ids, **shape}
-            for shape, s in zip(geometry(pred), pred["scores"].tolist(), strict=True)
+            {"score": s, **ids, **shape} for shape, s in zip(geometry(pred), pred["scores"].tolist(), strict=True)
         ]
     iou_type = "bbox" if key == "boxes" else "segm"
     return coco_json({"images": images, "annotations": annotations}, results, iou_type, **options)
@@ -105,15 +98,10 @@ def oracle(preds, target, protocol, thresholds, limits=(1, 10, 100)):
         excluded = crowd | (masks.sum(axis=(1, 2)) < (0 if is_coco else 10))
         regions = [*masks[excluded], ignore] if is_coco else [masks[excluded].any(axis=0) | ignore]
         free, verdicts = list(masks[~excluded]), []
-        ranked = sorted(
-            zip(pred["scores"].tolist(), pred["masks"].numpy(), strict=True), key=lambda each: -each[0]
-        )
+        ranked = sorted(zip(pred["scores"].tolist(), pred["masks"].numpy(), strict=True), key=lambda each: -each[0])
         ranked = [(score, mask) for score, mask in ranked if is_coco or mask.any()]
         for score, mask in ranked[:limit]:
-            ious = [
-                ((mask & other).sum() / max((mask | other).sum(), 1), index)
-                for index, other in enumerate(free)
-            ]
+            ious = [((mask & other).sum() / max((mask | other).sum(), 1), index) for index, other in enumerate(free)]
             if ious and passes(max(ious)[0], threshold):
                 free.pop(max(ious)[1])
                 verdicts.append((score, True))
@@ -134,9 +122,7 @@ def oracle(preds, target, protocol, thresholds, limits=(1, 10, 100)):
         hits = np.cumsum([hit for _, hit in verdicts])
         points = [(found / objects, found / (index + 1)) for index, found in enumerate(hits)]
         if is_coco:
-            return np.mean(
-                [max([p for r, p in points if r >= level], default=0) for level in np.linspace(0, 1, 101)]
-            )
+            return np.mean([max([p for r, p in points if r >= level], default=0) for level in np.linspace(0, 1, 101)])
         points = [
             (0, 1),
             *{score: point for (score, _), point in zip(verdicts, points, strict=True)}.values(),
@@ -147,9 +133,7 @@ def oracle(preds, target, protocol, thresholds, limits=(1, 10, 100)):
         return sum(hit for _, hit in verdicts) / objects
 
     return {
-        "ap": np.mean(
-            [area_under_curve(*judge_all(t, max(limits) if is_coco else None)) for t in thresholds]
-        ),
+        "ap": np.mean([area_under_curve(*judge_all(t, max(limits) if is_coco else None)) for t in thresholds]),
         **{f"ar{k}": np.mean([recall(*judge_all(t, k)) for t in thresholds]) for k in limits},
         "ppf": judge_all(0.5, None)[2] / len(preds),
     }

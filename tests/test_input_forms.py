@@ -127,9 +127,7 @@ def test_target_encodings(options, rle):
         ("cityscapes_ids", ["u2", "i4", "i8", "u8"]),
     ):
         for dtype in dtypes:
-            target = changed(
-                [scene.target(form) for scene in scenes], form, lambda ids, t=dtype: ids.numpy().astype(t)
-            )
+            target = changed([scene.target(form) for scene in scenes], form, lambda ids, t=dtype: ids.numpy().astype(t))
             assert cases.bits(cases.score(preds, target, **options)) == expected
     maps = [scene.target()["instance_map"] for scene in scenes]
     left = [(ids == 255) & (torch.arange(101) < 60) for ids in maps]
@@ -165,15 +163,11 @@ def test_box_formats_and_dtypes():
 @pytest.mark.parametrize("box_format", ["xyxy", "xywh", "cxcywh"])
 def test_tight_boxes_fill_in_frame_by_frame(box_format):
     preds, target = cases.coco_frames(1, "masks", count=8)
-    boxes = [
-        [{**f, "boxes": coco_mask.toBbox(cases.to_rles(f["masks"]))} for f in side]
-        for side in (preds, target)
-    ]
+    boxes = [[{**f, "boxes": coco_mask.toBbox(cases.to_rles(f["masks"]))} for f in side] for side in (preds, target)]
     expected = cases.score(*boxes, iou_type="bbox", box_format="xywh")
     assert cases.score(preds, target, iou_type="bbox", box_format=box_format) == expected
     assert (
-        cases.score(boxes[0][:3] + preds[3:], target[:5] + boxes[1][5:], iou_type="bbox", box_format="xywh")
-        == expected
+        cases.score(boxes[0][:3] + preds[3:], target[:5] + boxes[1][5:], iou_type="bbox", box_format="xywh") == expected
     )
 
 
@@ -196,9 +190,7 @@ def test_mixed_dtypes_in_a_batch_lose_no_digit():
 
 
 @pytest.mark.parametrize("iou_type", ["segm", "bbox"])
-@pytest.mark.parametrize(
-    "empty", [[], torch.tensor([]), np.zeros((0, 0, 0)), torch.zeros(0, 1, 28, 28)], ids=str
-)
+@pytest.mark.parametrize("empty", [[], torch.tensor([]), np.zeros((0, 0, 0)), torch.zeros(0, 1, 28, 28)], ids=str)
 def test_empty_frames(iou_type, empty):
     preds, target = synthetic.batch(2, iou_type=iou_type)
     key = "masks" if iou_type == "segm" else "boxes"
@@ -267,10 +259,7 @@ def test_outputs_of_mask2former_and_sam(iou_type):
         as_maps.append({"segmentation": segmentation, "segments_info": info})
         as_stacks.append({"segmentation": pred["masks"].float(), "segments_info": info})
         as_sam.append(
-            [
-                {"segmentation": m, "predicted_iou": s["score"]}
-                for m, s in zip(pred["masks"].numpy(), info, strict=True)
-            ]
+            [{"segmentation": m, "predicted_iou": s["score"]} for m, s in zip(pred["masks"].numpy(), info, strict=True)]
         )
     preds[3] = {"masks": [], "scores": []}
     as_maps[3], as_stacks[3], as_sam[3] = (

@@ -22,9 +22,7 @@ def test_masks_agree_with_cityscapesscripts(seed, tmp_path):
 @pytest.mark.parametrize("seed", range(60))
 def test_coco_rules_agree_with_pycocotools(seed, key):
     preds, target = cases.coco_frames(seed, key, tied=seed % 4 > 0, scale=8 if seed % 2 else 1)
-    thresholds, limits = (
-        ([0.1, 0.25, 1 / 3, 0.5, 1.0], (2, 3, 5, 120)) if seed % 7 < 3 else (None, (1, 10, 100))
-    )
+    thresholds, limits = ([0.1, 0.25, 1 / 3, 0.5, 1.0], (2, 3, 5, 120)) if seed % 7 < 3 else (None, (1, 10, 100))
     metric = cases.filled(
         preds,
         target,
@@ -72,29 +70,22 @@ def test_boxes_on_ignore_pixels_agree_with_the_oracle(seed):
 @pytest.mark.parametrize("iou_type", ["bbox", "segm"])
 def test_coco100(shared_data, iou_type):
     labels = json.loads((shared_data / "coco100/instances_val2014_100.json").read_text())
-    results = json.loads(
-        (shared_data / f"coco100/instances_val2014_fake{iou_type}100_results.json").read_text()
-    )
+    results = json.loads((shared_data / f"coco100/instances_val2014_fake{iou_type}100_results.json").read_text())
     for entry in labels["annotations"] + results:
         entry["category_id"] = 1
     preds, target = [], []
     for image in labels["images"]:
         objects, found = (
-            [e for e in entries if e["image_id"] == image["id"]]
-            for entries in (labels["annotations"], results)
+            [e for e in entries if e["image_id"] == image["id"]] for entries in (labels["annotations"], results)
         )
         polygons = [each["segmentation"] for each in objects]
         size = image["height"], image["width"]
-        masks = [
-            m if isinstance(m, dict) else coco_mask.merge(coco_mask.frPyObjects(m, *size)) for m in polygons
-        ]
+        masks = [m if isinstance(m, dict) else coco_mask.merge(coco_mask.frPyObjects(m, *size)) for m in polygons]
         target.append({"image_id": image["id"], "masks": masks, "boxes": [each["bbox"] for each in objects]})
         target[-1] |= {key: [each[key] for each in objects] for key in ("iscrowd", "area")}
         key, field = ("boxes", "bbox") if iou_type == "bbox" else ("masks", "segmentation")
         preds.append({key: [each[field] for each in found], "scores": [each["score"] for each in found]})
     metric = cases.filled(preds, target, batch=7, iou_type=iou_type, protocol="coco", box_format="xywh")
-    scores, sizes = references.coco_json(
-        {key: labels[key] for key in ("images", "annotations")}, results, iou_type
-    )
+    scores, sizes = references.coco_json({key: labels[key] for key in ("images", "annotations")}, results, iou_type)
     assert_agree(cases.floats(metric.compute()), scores)
     assert_agree({name: (size.ap, size.ar) for name, size in metric.evaluate().by_size().items()}, sizes)

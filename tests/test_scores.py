@@ -47,9 +47,7 @@ def test_tied_scores_are_one_point():
 
 
 def test_a_dropped_prediction_uses_up_its_place_but_is_no_false_alarm():
-    scores = cases.score(
-        [pred((0.9, ELSEWHERE), (0.5, A))], [{"masks": masks(A), "ignore": masks(ELSEWHERE)[0]}]
-    )
+    scores = cases.score([pred((0.9, ELSEWHERE), (0.5, A))], [{"masks": masks(A), "ignore": masks(ELSEWHERE)[0]}])
     assert (scores["ap"], scores["ar1"], scores["ar10"], scores["ppf"]) == (1, 0, 1, 2)
 
 
@@ -70,9 +68,7 @@ def test_a_tiny_group_counts_once_and_other_classes_are_inliers():
 def test_an_empty_mask_is_no_prediction_under_cityscapes():
     frames = [pred((0.9, (0, 0, 0, 0)), (0.5, A))], [{"masks": masks(A)}]
     assert [cases.score(*frames)[key] for key in ("ap", "ar1", "ppf")] == [1, 1, 1]
-    assert [cases.score(*frames, protocol="coco")[key] for key in ("ap", "ar1", "ppf")] == pytest.approx(
-        [0.5, 0, 2]
-    )
+    assert [cases.score(*frames, protocol="coco")[key] for key in ("ap", "ar1", "ppf")] == pytest.approx([0.5, 0, 2])
 
 
 def test_scores_that_differ_in_the_last_bit_keep_their_order():
@@ -134,9 +130,7 @@ def test_all_predictions_dropped_scores_zero():
 
 
 def test_false_alarms_count_in_frames_without_objects():
-    assert (
-        cases.score([pred((0.5, A)), pred((0.9, A))], [{"masks": masks(A)}, {"masks": masks()}])["ap"] == 0.25
-    )
+    assert cases.score([pred((0.5, A)), pred((0.9, A))], [{"masks": masks(A)}, {"masks": masks()}])["ap"] == 0.25
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": "coco"}, {"iou_type": "bbox"}])
@@ -146,9 +140,7 @@ def test_batches_frame_order_and_the_functional_form_change_no_bit(options):
     expected = cases.bits(oodis_instance_ap(preds, target, **options))
     for batch in (1, 3, 70):
         frames = random.Random(batch).sample(list(zip(preds, target, strict=True)), len(preds))
-        assert (
-            cases.bits(cases.score(*map(list, zip(*frames, strict=True)), batch=batch, **options)) == expected
-        )
+        assert cases.bits(cases.score(*map(list, zip(*frames, strict=True)), batch=batch, **options)) == expected
 
 
 @pytest.mark.parametrize(("ids", "ap"), [((9, 10), 1), (("9", "10"), 0.5), ((None, None), 1)])

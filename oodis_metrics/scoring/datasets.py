@@ -87,13 +87,13 @@ class DataSets:
         overall = self.weigh(by_dataset) | {"frames": np.array(len(self.records))}
         return {key: float(value) for key, value in flatten(overall, by_dataset).items()}
 
-    def warn_of_undefined_scores(self) -> None:
+    def warn_of_undefined_scores(self, stacklevel: int = 3) -> None:
         empty = [name for name, ranking in self.rankings.items() if not len(ranking.objects)]
         if not self.rankings:
-            warnings.warn("There are no frames, so every score is NaN. Call `update` first.", stacklevel=3)
+            warnings.warn("There are no frames, so every score is NaN. Call `update` first.", stacklevel=stacklevel)
         elif empty:
             names = ", ".join("the frames without a data set" if name is None else repr(name) for name in empty)
             warnings.warn(
                 f"There are no objects in {names}: AP and AR are NaN there, and left out of the weighted means.",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
