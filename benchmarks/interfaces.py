@@ -41,8 +41,7 @@ def _validate(batches, iou_type, device, with_metric):
             if with_metric:
                 self.oodis.update(*batches[index])
 
-    logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
-    logging.getLogger("lightning.pytorch.utilities.rank_zero").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     model = Model()
     model.oodis = OoDISInstanceAP(iou_type)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}

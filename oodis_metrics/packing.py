@@ -14,22 +14,21 @@ from typing import Any
 
 import numpy as np
 
-from oodis_metrics.records import COLUMNS, Records, linked
+from oodis_metrics.records import COLUMNS, Records, join
 
 FORMAT_VERSION = 1
 _MAGIC = b"OoDIS\0"
 _SEAL = struct.Struct("<6sHI")  # magic, format version, CRC-32 of all that follows
 _LENGTH = struct.Struct("<Q")
-_CHUNK = struct.Struct("<5Q")  # rows of each table, then bytes of the keys
+_CHUNK = struct.Struct("<5Q")  # rows of each table, then bytes of the keys, which follow the columns as JSON
 _TABLES = ("frames", "predictions", "regions", "pairs")
-_LAYOUT = [(_TABLES.index(table), dtype.itemsize) for table, dtype in COLUMNS.values()] + [(len(_TABLES), 1)]
 
 Buffer = bytes | bytearray | memoryview
 
 
 def pack(records: Records) -> bytearray:
     """One chunk."""
-    keys = json.dumps(records.keys).encode()
+    keys = json.dumps([[dataset for dataset, _ in records.keys], [image_id for _, image_id in records.keys]]).encode()
     rows = len(records), len(records.score), len(records.region_area), len(records.pair_region)
     columns = [np.ascontiguousarray(getattr(records, name), dtype) for name, (_, dtype) in COLUMNS.items()]
     pieces: list[Any] = [_CHUNK.pack(*rows, len(keys)), *columns, keys]
@@ -38,26 +37,21 @@ def pack(records: Records) -> bytearray:
 
 def unpack(buffers: Iterable[Buffer]) -> Records:
     """The joined records of buffers that each hold any number of chunks."""
-    chunks = [chunk for buffer in buffers for chunk in _chunks(memoryview(buffer))]
-    columns = {
-        name: np.frombuffer(b"".join([pieces[index] for _, pieces in chunks]), dtype)
-        for index, (name, (_, dtype)) in enumerate(COLUMNS.items())
-    }
-    key_lists = json.loads(b"[" + b",".join([pieces[-1] for _, pieces in chunks]) + b"]")
-    keys = [(dataset, image_id) for key_list in key_lists for dataset, image_id in key_list]
-    return linked(keys, columns, [rows[1:4] for rows, _ in chunks])
+    # The copy also aligns the columns.
+    return join([chunk for buffer in buffers for chunk in _chunks(memoryview(buffer))], copy=True)
 
 
-def _chunks(buffer: memoryview) -> Iterator[tuple[tuple[int, ...], list[memoryview]]]:
+def _chunks(buffer: memoryview) -> Iterator[Records]:
     end = 0
     while end < len(buffer):
-        rows = _CHUNK.unpack_from(buffer, end)
+        *lengths, key_bytes = _CHUNK.unpack_from(buffer, end)
+        rows, columns = dict(zip(_TABLES, lengths, strict=True)), {}
         end += _CHUNK.size
-        pieces = []
-        for table, itemsize in _LAYOUT:
-            start, end = end, end + rows[table] * itemsize
-            pieces.append(buffer[start:end])
-        yield rows, pieces
+        for name, (table, dtype) in COLUMNS.items():
+            columns[name] = np.frombuffer(buffer, dtype, rows[table], end)
+            end += columns[name].nbytes
+        datasets, image_ids = json.loads(bytes(buffer[end : (end := end + key_bytes)]))
+        yield Records(list(zip(datasets, image_ids, strict=True)), **columns)
 
 
 def seal(header: dict[str, Any], buffers: Iterable[Buffer]) -> bytearray:

@@ -98,24 +98,18 @@ def starts(counts: Sequence[int] | Ints) -> Ints:
     return firsts
 
 
-def join(parts: Sequence[Records]) -> Records:
+def join(parts: Sequence[Records], copy: bool = False) -> Records:
     """All frames of ``parts``, one part after the other."""
-    if len(parts) == 1:
+    if len(parts) == 1 and not copy:
         return parts[0]
     columns = {
         name: np.concatenate([np.empty(0, dtype), *(getattr(part, name) for part in parts)], dtype=dtype)
         for name, (_, dtype) in COLUMNS.items()
     }
-    lengths = [(len(part.score), len(part.region_area), len(part.pair_region)) for part in parts]
-    return linked(list(chain.from_iterable(part.keys for part in parts)), columns, lengths)
-
-
-def linked(keys: list[FrameKey], columns: dict[str, Any], lengths: Sequence[Sequence[int]]) -> Records:
-    """Records from columns laid end to end, given each part's numbers of predictions, regions and pairs."""
-    predictions, regions, pairs = np.array(lengths, dtype=np.int64).reshape(-1, 3).T
-    for name, counts in (("pair_prediction", predictions), ("pair_region", regions)):
-        columns[name] = columns[name] + starts(counts).astype(np.int32).repeat(pairs)
-    return Records(keys, **columns)
+    pairs = np.array([len(part.pair_region) for part in parts], np.int64)
+    columns["pair_prediction"] += starts([len(part.score) for part in parts]).repeat(pairs)
+    columns["pair_region"] += starts([len(part.region_area) for part in parts]).repeat(pairs)
+    return Records(list(chain.from_iterable(part.keys for part in parts)), **columns)
 
 
 def join_ranks(ranks: Sequence[Records], deduplicate: bool) -> Records:

@@ -47,6 +47,8 @@ def as_records(batches: Sequence[Records | BoxBatch], options: Options) -> Recor
 
 
 def _end_to_end(parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
     return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts, axis=-1)
 
 
@@ -93,11 +95,10 @@ def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tup
         yield prediction[pairs], region[pairs], shared[pairs]
 
 
-def corners(boxes: Floats) -> Floats:
-    """Rows left, top, right, bottom, by the arithmetic of pycocotools."""
-    result = boxes.copy()
-    result[2:] += boxes[:2]
-    return result
+def corners(boxes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    """Left, top, right and bottom, by the arithmetic of pycocotools."""
+    x, y, w, h = boxes
+    return x, y, x + w, y + h
 
 
 def with_ignore_pixels(records: Records, predictions: Floats, ignore: Tensor) -> Records:

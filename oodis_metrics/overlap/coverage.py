@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from torch import Tensor
 from oodis_metrics.records import Floats
 
 
-def covered_area(plane: Tensor, corners: Floats) -> tuple[Floats, int]:
+def covered_area(plane: Tensor, corners: Sequence[Floats]) -> tuple[Floats, int]:
     """The exact area of each box on ``plane``, parts of pixels included, and the number of set pixels.
 
     Along each axis a box is a partial pixel, whole pixels and another partial pixel. A summed-area

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from oodis_metrics.records import Ints
 
@@ -74,10 +72,3 @@ def add_bytes(sums: Ints) -> Ints:
     pairs *= 0x0001000100010001
     pairs >>= 48
     return pairs.astype(np.int16)
-
-
-def count_pixels(sums: list[Tensor]) -> Ints:
-    """As :func:`add_bytes`, for sums that lie on a device, in one transfer."""
-    if not sums:
-        return np.empty(0, np.int16)
-    return add_bytes((sums[0] if len(sums) == 1 else torch.cat(sums)).cpu().numpy())

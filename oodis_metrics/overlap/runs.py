@@ -11,13 +11,13 @@ calls cost a fraction of a kernel launch.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.grid import count_pixels, grid_of
+from oodis_metrics.overlap.grid import add_bytes, grid_of
 from oodis_metrics.records import Floats, Ints, ranges, starts
 
 _BYTE_MAX = 255
@@ -61,11 +61,18 @@ class Runs(ABC):
     def plane(self, region: int) -> Tensor:
         """One region as a bool ``(H, W)``."""
 
-    def batches(self, index: Ints, item_bytes: int = 1) -> list[Ints]:
-        """Parts of ``index`` whose pixels stay in a CPU's cache, or keep an accelerator busy."""
+    def batches(self, pieces: int, item_bytes: int = 1) -> list[slice]:
+        """Slices of so many pieces, whose pixels stay in a CPU's cache or keep an accelerator busy."""
         run_bytes = max(item_bytes, self.source.element_size()) * self.grid.length
         step = (1 << 21 if self.device.type == "cpu" else 1 << 25) // run_bytes
-        return [index[first : first + step] for first in range(0, len(index), step)]
+        return [slice(first, first + step) for first in range(0, pieces, step)]
+
+    def count(self, pieces: int, words_of: Callable[[slice], Tensor], item_bytes: int = 1) -> Ints:
+        """The set pixels of so many pieces, whose words come batch by batch, with one transfer in all."""
+        sums = torch.empty(pieces, dtype=torch.int64, device=self.device)
+        for part in self.batches(pieces, item_bytes):
+            torch.sum(words_of(part), 1, out=sums[part])
+        return add_bytes(sums.cpu().numpy())
 
     def fetch(self, index: Ints) -> Tensor:
         """A copy of the source's values in the runs of these pieces."""
@@ -98,14 +105,16 @@ class Runs(ABC):
             counts = np.minimum(self.pixels.take(ours), their_pixels).astype(np.int64)
             unsure = (~is_full.take(ours)).nonzero()[0]
             unsure = unsure[their_pixels[unsure] < self.grid.capacity[self.run[ours[unsure]]]]
-            counts[unsure] = count_pixels(
-                [
-                    self.words(self.index[ours[part]]).bitwise_and_(other.words(other.index[theirs[part]])).sum(1)
-                    for part in self.batches(unsure, other.source.element_size())
-                ]
-            )
+            if len(unsure):
+                counts[unsure] = self._read_again(self.index[ours[unsure]], other, other.index[theirs[unsure]])
             np.add.at(shared, first_cell.take(ours) + other.region.take(theirs), counts)
         return shared.reshape(len(self), len(other))
+
+    def _read_again(self, ours: Ints, other: Runs, theirs: Ints) -> Ints:
+        def common(part: slice) -> Tensor:
+            return self.words(ours[part]).bitwise_and_(other.words(theirs[part]))
+
+        return self.count(len(ours), common, other.source.element_size())
 
     def _meetings(self, other: Runs) -> Iterator[tuple[Ints, Ints]]:
         """The pairs of our pieces and theirs that lie in the same run, in bounded blocks."""
@@ -132,8 +141,8 @@ class Runs(ABC):
         keys = (self.region * grid.per_row + column) * grid.height + row // _BYTE_MAX
         bands, band = np.unique(keys, return_inverse=True)
         sums = torch.zeros(len(bands), -(-grid.length // 8), dtype=torch.int64, device=self.device)
-        for index, slots in zip(self.batches(self.index), self.batches(band), strict=True):
-            sums.index_add_(0, upload(slots, self.device), self.words(index))
+        for part in self.batches(len(band)):
+            sums.index_add_(0, upload(band[part], self.device), self.words(self.index[part]))
         occupied = sums.view(torch.uint8).bool().cpu().numpy()
 
         band_region, band_column = np.divmod(bands // grid.height, grid.per_row)
@@ -148,7 +157,8 @@ class Runs(ABC):
         """Bytes that tell these regions from others of the same areas: where each one's first edge lies."""
         partial = self.index[self.pixels < self.grid.capacity[self.run]]
         firsts = partial.searchsorted(np.arange(len(self)) * self.grid.runs)
-        edges = [self.words(index) for index in self.batches(partial[firsts[firsts < len(partial)]])]
+        chosen = partial[firsts[firsts < len(partial)]]
+        edges = [self.words(chosen[part]) for part in self.batches(len(chosen))]
         return b"".join([self.index.tobytes(), *(words.cpu().numpy().tobytes() for words in edges)])
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.grid import add_bytes, count_pixels
+from oodis_metrics.overlap.grid import add_bytes
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.records import Ints
 
@@ -58,15 +58,18 @@ class MaskStack(Runs):
 
     def _count(self, index: Ints) -> tuple[Ints, Ints]:
         """The pieces among the runs that may hold anything. Only those runs are converted."""
-        sums: list[Tensor] = []
-        strays: list[Tensor] = []
-        for part in self.batches(index):
-            values = self.fetch(part)
-            sums.append(self.words(part, values).sum(1))
-            if values.is_floating_point():
-                strays += values.addcmul_(values, values, value=-1).aminmax()
-        self.is_binary = not (strays and torch.stack(strays).any())
-        counts = count_pixels(sums)
+        stray = self.source.new_zeros(()) if self.source.is_floating_point() else None
+
+        def words_of(part: slice) -> Tensor:
+            values = self.fetch(index[part])
+            words = self.words(index[part], values)
+            if stray is not None:
+                # x - x * x is zero only for 0 and 1.
+                stray.add_(values.addcmul_(values, values, value=-1).abs_().max())
+            return words
+
+        counts = self.count(len(index), words_of)
+        self.is_binary = stray is None or not stray.item()
         return index[counts > 0], counts[counts > 0]
 
     def _occupied_blocks(self, is_words: bool) -> Ints:
