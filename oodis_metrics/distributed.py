@@ -8,7 +8,6 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from torch import Tensor
-from torchmetrics.utilities.distributed import gather_all_tensors
 
 from oodis_metrics.options import Options, differences
 from oodis_metrics.packing import Buffer, seal, unpack, unseal
@@ -38,7 +37,7 @@ def exchange(
 ) -> list[tuple[dict[str, Any], memoryview]]:
     """Every rank's header and content. The message is never empty, so all ranks take the same steps."""
     message = to_tensor(seal(header, buffers)).to(_transport(group, device))
-    return [unseal(to_buffer(received)) for received in (gather or gather_all_tensors)(message, group=group)]
+    return [unseal(to_buffer(received)) for received in (gather or _gather)(message, group=group)]
 
 
 def gather_records(
@@ -53,6 +52,19 @@ def gather_records(
                 "Construct it with the same options on every rank."
             )
     return join_ranks([unpack([content]) for _, content in messages], options.deduplicate)
+
+
+def _gather(message: Tensor, group: Any) -> list[Tensor]:
+    """TorchMetrics' own gather adds a barrier and, before 1.9, trims uneven tensors in a way that torch deprecates."""
+
+    def all_gather(tensor: Tensor) -> list[Tensor]:
+        received = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
+        dist.all_gather(received, tensor, group)
+        return received
+
+    lengths = torch.cat(all_gather(torch.tensor([len(message)], device=message.device))).tolist()
+    padded = all_gather(torch.nn.functional.pad(message, (0, max(lengths) - len(message))))
+    return [each[:length] for each, length in zip(padded, lengths, strict=True)]
 
 
 def _transport(group: Any, device: torch.device) -> torch.device:

@@ -1,4 +1,5 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import matplotlib
@@ -9,6 +10,11 @@ from oodis_metrics.cli import main
 
 matplotlib.use("agg")
 os.environ.update(WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if missing := [name for name in ("cityscapesscripts", "scipy", "tensorboard", "wandb") if not find_spec(name)]:
+        terminalreporter.write_line(f'Some tests need {", ".join(missing)}: pip install ".[test]"')
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Bad input is named, with a remedy, and changes nothing."""
 
+from enum import Enum
+
 import cases
 import numpy as np
 import pytest
@@ -23,6 +25,12 @@ def rles(counts, size=(H, W)):
 
 def boxes(*row):
     return torch.tensor([[0, 0, 5, 5], row, [0, 0, 5, 5]])
+
+
+class XywhBoxes(np.ndarray):
+    """What torchvision's BoundingBoxes add to a tensor."""
+
+    canvas_size, format = (H, W), Enum("BoundingBoxFormat", "XYWH").XYWH
 
 
 MASKS = torch.zeros(3, H, W, dtype=torch.bool)
@@ -77,6 +85,7 @@ BAD_MASKS = [
     ("target", {"dataset": 0}, r'target\[1\]\["dataset"\] is 0'),
 ]
 BAD_BOXES = [
+    ("target", {"boxes": np.ones((1, 4)).view(XywhBoxes)}, r'target\[1\]\["boxes"\] are xywh, not xyxy'),
     (
         "preds",
         {"boxes": boxes(0, 0, NAN, 5)},

@@ -315,6 +315,13 @@ def test_the_prediction_writer_writes_each_frame_once(ranks, tmp_path, iou_type)
     assert [each.name for each in tmp_path.iterdir()] == ["expected.zip"]
 
 
+@pytest.mark.parametrize("name", [lambda seed: f"s{seed}.png", lambda seed: {"image_id": f"s{seed}.png"}])
+def test_the_prediction_writer_takes_names_from_the_batch(tmp_path, name):
+    writer = OoDISPredictionWriter(tmp_path / "a.zip", "roadanomaly", names=lambda batch: [*map(name, batch.tolist())])
+    trainer_of(writer).predict(Model(), loaders()[1])
+    assert "roadanomaly/s11_instanceIds_pred.txt" in contents(tmp_path / "a.zip")
+
+
 def test_the_prediction_writer_names_mistakes_and_leaves_no_file(tmp_path):
     with pytest.raises(ValueError, match="data loader 1 have no data set"):
         trainer_of(OoDISPredictionWriter(tmp_path / "a.zip", ["fishyscapes"])).predict(Model(), loaders())

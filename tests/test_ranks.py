@@ -168,8 +168,8 @@ def count_collectives(rank, world):
     return counts
 
 
-def test_three_collectives_and_no_pickle(ranks):
-    assert ranks.run(2, count_collectives) == [[3, 3]] * 2
+def test_two_collectives_and_no_pickle(ranks):
+    assert ranks.run(2, count_collectives) == [[2, 2]] * 2
 
 
 def use_keywords(rank, world):

@@ -3,6 +3,7 @@
 import gc
 import io
 import pickle
+import sys
 import tracemalloc
 import weakref
 from unittest import mock
@@ -289,6 +290,7 @@ def test_memory_stays_flat_over_200_epochs():
         metric.compute()
         metric.reset()
         if epoch in (50, 199):
+            sys._clear_type_cache()  # it holds on to a bounded number of attribute names
             gc.collect()
             used.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

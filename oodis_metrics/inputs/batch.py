@@ -67,7 +67,8 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
         if not isinstance(frames, list | tuple):
             raise TypeError(
                 f"`{name}` must be a list with one dict per frame, but is a {type(frames).__name__}. "
-                "Put a single frame in a list, and give a DataLoader a collate_fn that keeps the dicts apart."
+                "Post-process a model's raw output, put a single frame in a list, and give a DataLoader a "
+                "collate_fn that keeps the dicts apart."
             )
     if len(preds) != len(target):
         raise ValueError(

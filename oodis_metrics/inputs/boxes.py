@@ -48,6 +48,10 @@ def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:
 def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
     box_format = batch.options.box_format
     given, counts = side.column("boxes", 4)
+    for index, item in enumerate(side.items):
+        # torchvision's BoundingBoxes know their format.
+        if hasattr(item["boxes"], "canvas_size") and (own := item["boxes"].format.name.lower()) != box_format:
+            raise ValueError(f'{side.where(index, "boxes")} are {own}, not {box_format}. Set `box_format="{own}"`.')
     boxes = given.T.astype(np.float64, order="C")
     if not np.vdot(boxes, boxes) < MAX_COORDINATE**2 and not np.abs(boxes).max() < MAX_COORDINATE:
         bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)

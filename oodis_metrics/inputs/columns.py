@@ -142,5 +142,8 @@ def _shaped(value: Any, tail: tuple[int, ...], where: str) -> NDArray[Any]:
         return array.reshape(0, *tail)
     if array.ndim == 0 or array.shape[1:] not in (tail, tail or (1,)):
         expected = f"(N, {tail[0]})" if tail else "(N,)"
-        raise ValueError(f"{where} has shape {array.shape}. Give it as {expected}, with one row for each instance.")
+        choose = " Of several per instance, choose one (SAM: multimask_output=False)." * (array.ndim == 2 and not tail)
+        raise ValueError(
+            f"{where} has shape {array.shape}. Give it as {expected}, with one row for each instance.{choose}"
+        )
     return array.reshape(-1, *tail)

@@ -116,7 +116,7 @@ def _check_size(found: Size, expected: Size | None, where: str) -> None:
     if expected is not None and found != expected:
         raise ValueError(
             f"{where} is {found[0]}x{found[1]} pixels (H x W), but the frame is {expected[0]}x{expected[1]}. "
-            "Resize predictions to the size of the labels, and crop any padding; nothing is resized here."
+            "Resize predictions to the labels' size (transformers: `target_sizes`), without padding."
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import json
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import IO, Any
 
@@ -19,18 +19,26 @@ _BYTES_AT_ONCE = 8 << 20
 class OoDISPredictionWriter(Callback):
     """Writes what ``predict_step`` returns as a zip for the leaderboard, each frame once.
 
-    ``predict_step`` returns a list with one dict per frame, as for ``update()``, with the image's file
-    name as ``"image_id"``. Frames wait compressed in a temporary file on their rank and then travel to
-    rank 0, so the ranks need no common file system.
+    ``predict_step`` returns the ``preds`` that ``update()`` takes. Frames wait compressed in a temporary
+    file on their rank and then travel to rank 0, so the ranks need no common file system.
 
     Args:
         path: The zip to write.
         dataset: The data set's name, or one name per data loader. A frame's own ``"dataset"`` overrides it.
+        names: A function from a batch to the file name of each image, or to dicts that hold it as
+            ``"image_id"``, such as the targets. Without it, each prediction has its own ``"image_id"``.
         options: Those of :class:`~oodis_metrics.io.SubmissionWriter`.
     """
 
-    def __init__(self, path: PathLike, dataset: str | Sequence[str] | None = None, **options: Any) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        dataset: str | Sequence[str] | None = None,
+        names: Callable[[Any], Sequence[Any]] | None = None,
+        **options: Any,
+    ) -> None:
         self.dataset = dataset
+        self.names = names
         self._writer = SubmissionWriter(path, **options)
         self._spool: IO[bytes] | None = None
         self._seen: set[tuple[str, str]] = set()
@@ -38,20 +46,24 @@ class OoDISPredictionWriter(Callback):
     def on_predict_batch_end(
         self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        if not isinstance(outputs, list | tuple) or not all(
-            isinstance(p, Mapping) and "image_id" in p for p in outputs
-        ):
+        if not isinstance(outputs, list | tuple):
             raise TypeError(
-                'For OoDISPredictionWriter, `predict_step` must return a list with one dict per frame: "scores", '
-                '"masks" or "boxes", and the image\'s file name as "image_id".'
+                f"`predict_step` returned a {type(outputs).__name__}. Return a list with one dict per frame."
+            )
+        names = outputs if self.names is None else self.names(batch)
+        frames = [name if isinstance(name, Mapping) else {"image_id": name} for name in names]
+        if len(frames) != len(outputs) or not all("image_id" in frame for frame in frames):
+            raise ValueError(
+                "OoDISPredictionWriter needs one file name for each frame. Give it `names`, a function from a batch "
+                'to these names, or put each into its prediction as "image_id".'
             )
         if self._spool is None:
             # Beside the zip, which shows early whether that folder can be written to.
             self._writer.path.parent.mkdir(parents=True, exist_ok=True)
             self._spool = tempfile.TemporaryFile(dir=self._writer.path.parent)  # noqa: SIM115
-        for pred in outputs:
-            dataset = pred.get("dataset") or self._dataset_of(dataloader_idx)
-            frame = encode_frame(dataset, pred["image_id"], pred, self._writer.options)
+        for pred, named in zip(outputs, frames, strict=True):
+            dataset = named.get("dataset") or self._dataset_of(dataloader_idx)
+            frame = encode_frame(dataset, named["image_id"], pred, self._writer.options)
             if (dataset, frame.image_id) in self._seen:
                 raise ValueError(f"Two frames of {dataset} are named {frame.image_id!r}. Give each its own name.")
             self._seen.add((dataset, frame.image_id))
