@@ -260,7 +260,9 @@ def fit_on_ranks(rank, world, folder, by_hand):
         *callbacks, strategy="ddp", devices=world, max_epochs=1, logger=L.loggers.TensorBoardLogger(folder, version=0)
     )
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(worst_frames, "draw", lambda view, title: titles.append(title) or draw(view, title))
+        patch.setattr(
+            worst_frames, "draw", lambda view, title, **style: titles.append(title) or draw(view, title, **style)
+        )
         fit(trainer, ByHand() if by_hand else Model())
     return logged(trainer), ours(caught), titles
 

@@ -98,8 +98,8 @@ class OoDISCallback(Callback):
                 log_picture(trainer, f"{_prefix(trainer, name)}worst_frames/{place}", png)
         if self.plots and trainer.is_global_zero and shows_pictures(trainer):
             for name, evaluation in self._evaluations.items():
-                log_picture(trainer, f"{_prefix(trainer, name)}curves", encoded(plot_curves(evaluation)))
-                log_picture(trainer, f"{_prefix(trainer, name)}errors", encoded(plot_errors(evaluation)))
+                for tag, plot in (("curves", plot_curves), ("errors", plot_errors)):
+                    log_picture(trainer, _prefix(trainer, name) + tag, encoded(plot(evaluation, compact=True)))
         for name, metric in _metrics(pl_module).items():
             if name not in self._evaluations:
                 metric.reset()

@@ -66,6 +66,8 @@ class WorstFrames:
             for place in header["places"]:
                 owners.setdefault(_Place(*place), rank)
         worst = sorted(owners)[: self._count]
-        ours = {p: encoded(draw(self._kept[p], p.title)) for p in worst if owners[p] == trainer.global_rank}
+        ours = {
+            p: encoded(draw(self._kept[p], p.title, compact=True)) for p in worst if owners[p] == trainer.global_rank
+        }
         pictures = [bytes(share(trainer, {}, [ours.get(place, b"")])[owners[place]][1]) for place in worst]
         return pictures if trainer.is_global_zero else []

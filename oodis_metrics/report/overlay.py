@@ -17,7 +17,7 @@ from matplotlib.patheffects import withStroke
 from oodis_metrics.options import resolve
 from oodis_metrics.records import FrameKey
 from oodis_metrics.report.outlines import FrameView, Outline, view_frame
-from oodis_metrics.report.style import SKY, VERMILION, YELLOW, new_figure, plain
+from oodis_metrics.report.style import COMPACT, SKY, VERMILION, WIDE, YELLOW, new_figure, plain
 
 # Line and marker tell the kinds apart without colour. Later kinds are drawn on top.
 _KINDS: dict[str, dict[str, Any]] = {
@@ -27,7 +27,6 @@ _KINDS: dict[str, dict[str, Any]] = {
     "miss": {"color": YELLOW, "linestyle": "-", "marker": "v"},
 }
 _VOID: dict[str, Any] = {"facecolor": (0, 0, 0, 0.4), "edgecolor": (1, 1, 1, 0.3), "hatch": "//", "linewidth": 0.6}
-_WIDTH = 9.6
 _HALO = [withStroke(linewidth=3, foreground="black")]
 
 
@@ -42,9 +41,10 @@ def frame_title(key: FrameKey) -> str:
     return " / ".join(str(part) for part in key if part is not None)
 
 
-def draw(view: FrameView, title: str) -> Figure:
+def draw(view: FrameView, title: str, compact: bool = False) -> Figure:
     height, width = view.size
-    figure = new_figure(_WIDTH, min(_WIDTH * height / width, 8) + (0.6 if title else 0.4))
+    inches = COMPACT if compact else WIDE
+    figure = new_figure(inches, inches * min(height / width, 0.85) + 0.4 + 0.2 * bool(title) + 0.3 * compact)
     axes = figure.subplots()
     # Dimmed, so that the marks stand out on any photograph.
     backdrop = np.full((1, 1, 3), 0.42) if view.photograph is None else view.photograph / 340
@@ -54,9 +54,9 @@ def draw(view: FrameView, title: str) -> Figure:
         axes.add_patch(PathPatch(_path(void), **_VOID))
     for kind in _KINDS:
         for outline in view.outlines[kind]:
-            _draw_outline(axes, outline, kind, view.size)
+            _draw_outline(axes, outline, kind, view.size, inches)
     axes.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[])
-    axes.set_title(plain(title, 100), fontsize=10)
+    axes.set_title(plain(title, int(11 * inches)), fontsize=10)
 
     handles: list[Any] = []
     for kind in ("hit", "false alarm", "miss", "dropped"):
@@ -67,12 +67,20 @@ def draw(view: FrameView, title: str) -> Figure:
         )
     if voids:
         handles.append(Patch(label="void", facecolor="0.25", edgecolor="0.7", hatch=_VOID["hatch"]))
-    figure.legend(handles=handles, loc="outside lower center", ncols=5, frameon=False, handlelength=3, fontsize=9)
+    figure.legend(
+        handles=handles,
+        loc="outside lower center",
+        ncols=3 if compact else 5,
+        frameon=False,
+        columnspacing=1,
+        fontsize=9,
+    )
     return figure
 
 
-def _draw_outline(axes: Axes, outline: Outline, kind: str, size: tuple[int, int]) -> None:
-    style, path, unit = _KINDS[kind], _path(outline), max(size) / 100
+def _draw_outline(axes: Axes, outline: Outline, kind: str, size: tuple[int, int], inches: float) -> None:
+    style, path = _KINDS[kind], _path(outline)
+    unit = max(size) / inches / 10  # a tenth of an inch, in pixels
     colour, points = style["color"], np.asarray(path.vertices)
     axes.add_patch(
         PathPatch(path, fill=False, color=colour, linestyle=style["linestyle"], linewidth=1.5, path_effects=_HALO)

@@ -5,19 +5,31 @@ from __future__ import annotations
 from itertools import cycle
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from oodis_metrics.evaluation import Evaluation
-from oodis_metrics.report.style import BLUE, GREEN, ORANGE, PURPLE, SKY, VERMILION, new_figure, plain, tidy
+from oodis_metrics.report.style import (
+    BLUE,
+    COMPACT,
+    GREEN,
+    ORANGE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    WIDE,
+    new_figure,
+    plain,
+    tidy,
+)
 
 _MOST_POINTS = 4000
 
 
-def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None) -> Figure:
+def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False) -> Figure:
     """Precision against recall, and recall against false alarms per frame, with a line per data set."""
-    figure = new_figure(9.6, 4.2)
-    left, right = figure.subplots(1, 2)
+    figure, left, right = _two_panels(compact)
     names: list[str | None] = [dataset] if dataset else [*evaluation.datasets]
     if len(names) != 1:
         names.append(None)
@@ -50,16 +62,17 @@ def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
     tidy(right)
     labels = ["all frames" if name is None else plain(name, 30) for name in names]
     # A leading space keeps matplotlib from hiding a name that begins with an underscore.
-    figure.legend(lines, [f" {label}" for label in labels], loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(
+        lines, [f" {label}" for label in labels], loc="outside lower center", ncols=2 if compact else 4, frameon=False
+    )
     return figure
 
 
-def plot_errors(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None) -> Figure:
+def plot_errors(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False) -> Figure:
     """The false alarms and misses of each kind, and the AP that fixing it would gain."""
     errors = evaluation.errors(iou, dataset)
     kinds, rows = errors.kinds.values(), np.arange(len(errors.kinds))
-    figure = new_figure(9.6, 3.8)
-    left, right = figure.subplots(1, 2, sharey=True)
+    figure, left, right = _two_panels(compact, sharey=True)
     series = (
         (f"false alarms ({errors.false_alarms:,})", [kind.false_alarms for kind in kinds], -0.2, ORANGE),
         (f"misses ({errors.misses:,})", [kind.misses for kind in kinds], 0.2, BLUE),
@@ -73,7 +86,7 @@ def plot_errors(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
     left.invert_yaxis()
     left.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     left.set(title=f"Errors at IoU {iou:g}, beside {errors.hits:,} hits", xlabel="Count")
-    right.set(title=f"Gain from fixing each kind, from {100 * errors.ap:.1f}", xlabel=f"Points of AP at IoU {iou:g}")
+    right.set(title=f"Gain if fixed, from {100 * errors.ap:.1f}", xlabel=f"Points of AP at IoU {iou:g}")
     for axes in (left, right):
         axes.set_xlim(0, max(1, 1.15 * axes.dataLim.x1))
         tidy(axes, "x")
@@ -81,10 +94,16 @@ def plot_errors(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
     return figure
 
 
+def _two_panels(compact: bool, sharey: bool = False) -> tuple[Figure, Axes, Axes]:
+    figure = new_figure(COMPACT, 6.2) if compact else new_figure(WIDE, 4.0)
+    first, second = figure.subplots(*((2, 1) if compact else (1, 2)), sharey=sharey)
+    return figure, first, second
+
+
 def plot_recall_by_size(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None) -> Figure:
     """The share of objects found, against their area."""
     sizes = evaluation.recall_by_size(iou, dataset)
-    figure = new_figure(9.6, 3.2)
+    figure = new_figure(WIDE, 3.2)
     axes = figure.subplots()
     bins = np.arange(len(sizes.objects))
     recall = np.nan_to_num(sizes.recall)

@@ -22,8 +22,12 @@ BLUE, ORANGE, GREEN, PURPLE, SKY, VERMILION, YELLOW = (
 )
 
 
+# Inches. A compact figure stays legible in the small tiles of TensorBoard and W&B.
+WIDE, COMPACT = 9.6, 4.2
+
+
 def new_figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), dpi=120, layout="constrained", facecolor="white")
+    return Figure(figsize=(width, height), dpi=120 if width == WIDE else 170, layout="constrained", facecolor="white")
 
 
 def tidy(axes: Axes, grid: str = "both") -> None:
