@@ -9,6 +9,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -26,12 +27,15 @@ _LABELS = "a folder or zip with *_instanceIds.png or <set>_label.json at any dep
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+    args = _parse(sys.argv[1:] if argv is None else argv)
     # Frames are spread over the cores, so threads within torch or BLAS would only compete.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     try:
         with warnings.catch_warnings(record=True) as caught:
             status: int = args.run(args)
+    except BrokenPipeError:
+        sys.stdout = None
+        return 1
     except (ValueError, OSError) as error:
         _tell(f"error: {error}")
         return 1
@@ -42,7 +46,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return status
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="oodis-metrics", description="Score and check OoDIS submissions.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -69,35 +73,47 @@ def _parser() -> argparse.ArgumentParser:
     verify.add_argument("submission", metavar="SUBMISSION", help="the zip to upload")
     verify.add_argument("--expected-files", metavar="LIST", help="the benchmark's expected_files.txt")
     verify.set_defaults(run=_verify)
-    return parser
+    # Only a parser without subcommands takes OUTPUT after an option.
+    command = commands.choices.get(argv[0]) if argv else None
+    return parser.parse_args(argv) if command is None else command.parse_intermixed_args(argv[1:])
 
 
 def _evaluate(args: argparse.Namespace) -> int:
+    from oodis_metrics.io.frames import find_task
     from oodis_metrics.io.source import Source
 
     if args.images and not args.report:
         raise ValueError("--images is for the overlays of a report. Add --report FILE.html.")
-    with Source(args.submission, confined=True) as submission, Source(args.labels) as labels:
-        task, evaluation = _score(submission, labels)
+    with (
+        Source(args.submission, confined=True) as submission,
+        Source(args.labels) as labels,
+        Source(args.images) if args.images else nullcontext() as images,
+    ):
+        task = find_task(submission, labels)
+        evaluation = _score(task, labels)
         scores = evaluation.scores()
+        print(json.dumps(_without_nan(scores), indent=2) if args.json else score_table(scores), flush=True)
+        if args.output:
+            lines = [f"{key.upper()}: {scores[key] * 100}\n" for key in _OFFICIAL_SCORES[task.options.iou_type]]
+            args.output.mkdir(parents=True, exist_ok=True)
+            (args.output / "scores.txt").write_text("".join(lines))
         if args.report:
             from oodis_metrics.report.submission import worst_overlays
 
-            overlays = worst_overlays(task, evaluation, args.images)
+            overlays = worst_overlays(task, evaluation, images)
             evaluation.to_html(args.report, title=submission.path.resolve().name, overlays=overlays)
-    if args.output:
-        lines = [f"{key.upper()}: {scores[key] * 100}\n" for key in _OFFICIAL_SCORES[task.options.iou_type]]
-        args.output.mkdir(parents=True, exist_ok=True)
-        (args.output / "scores.txt").write_text("".join(lines))
-    print(json.dumps(_without_nan(scores), indent=2) if args.json else score_table(scores))
     return 0
 
 
 def _compare(args: argparse.Namespace) -> int:
+    from oodis_metrics.io.frames import find_task
     from oodis_metrics.io.source import Source
 
     with Source(args.a, confined=True) as a, Source(args.b, confined=True) as b, Source(args.labels) as labels:
-        first, second = _score(a, labels)[1], _score(b, labels)[1]
+        tasks = find_task(a, labels), find_task(b, labels)
+        if tasks[0].options != tasks[1].options:
+            raise ValueError(f"Of {args.a} and {args.b}, one holds masks and one boxes. Compare two of a kind.")
+        first, second = (_score(task, labels) for task in tasks)
     differences = first.compare(second, args.samples, args.level, args.seed)
     if args.json:
         print(json.dumps({key: _without_nan(asdict(each)) for key, each in differences.items()}, indent=2))
@@ -113,21 +129,19 @@ def _verify(args: argparse.Namespace) -> int:
     for fault in faults:
         print(printable(fault))
     if faults:
-        print(f"Faults: {len(faults)}. The leaderboard would refuse or misread this submission.")
+        print(f"Faults: {len(faults)}. Mend them before you upload.")
     else:
         print("No faults." if args.expected_files else "No faults. Add --expected-files to check for missing frames.")
     return 1 if faults else 0
 
 
-def _score(submission: Source, labels: Source) -> tuple[Task, Evaluation]:
-    from oodis_metrics.io.frames import find_task
+def _score(task: Task, labels: Source) -> Evaluation:
     from oodis_metrics.io.scoring import score
 
-    task = find_task(submission, labels)
     evaluation = score(task, labels, sys.stderr.isatty())
     for note in task.notes:
         _tell(note)
-    return task, evaluation
+    return evaluation
 
 
 def _without_nan(values: dict[str, float]) -> dict[str, Any]:

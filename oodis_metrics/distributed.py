@@ -24,8 +24,17 @@ def to_buffer(tensor: Tensor) -> memoryview:
     return tensor.contiguous().numpy(force=True).data
 
 
+def _has_process_group() -> bool:
+    """Without one, ranks may still talk through a user's ``dist_sync_fn``."""
+    return dist.is_available() and dist.is_initialized()
+
+
 def is_alone(group: Any) -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size(group) == 1
+    return _has_process_group() and dist.get_world_size(group) == 1
+
+
+def rank_in(group: Any) -> int | None:
+    return dist.get_rank(group) if _has_process_group() else None
 
 
 def exchange(
@@ -69,7 +78,7 @@ def _gather(message: Tensor, group: Any) -> list[Tensor]:
 
 def _transport(group: Any, device: torch.device) -> torch.device:
     """A device that the group can gather from. The metric's own may be the CPU under NCCL."""
-    if not (dist.is_available() and dist.is_initialized()):
+    if not _has_process_group():
         return device
     kinds = [backend.split(":")[0] for backend in dist.get_backend_config(group).split(",")]
     if "cpu" in kinds:

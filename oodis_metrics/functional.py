@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -11,7 +12,15 @@ from oodis_metrics.inputs import Frames, Predictions, to_records
 from oodis_metrics.options import resolve
 from oodis_metrics.scoring.datasets import DataSets
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 
+
+def never_compiled(function: Function) -> Function:
+    """Within compiled code, each new number of frames would cause a recompilation."""
+    return cast(Function, cast(Any, torch.compiler).disable(function))
+
+
+@never_compiled
 def oodis_instance_ap(
     preds: Predictions, target: Frames, dataset: str | None = None, **options: Any
 ) -> dict[str, Tensor]:
@@ -27,7 +36,7 @@ def oodis_instance_ap(
     """
     resolved = resolve(**options)
     datasets = DataSets(to_records(preds, target, dataset, resolved), resolved)
-    datasets.warn_of_undefined_scores()
+    datasets.warn_of_undefined_scores(stacklevel=4)
     scores = preds[0].get("scores") if preds and isinstance(preds[0], dict) else None
     return as_tensors(datasets.scores, scores.device if isinstance(scores, Tensor) else torch.device("cpu"))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,27 +13,20 @@ from torch.utils.hooks import RemovableHandle
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from oodis_metrics.distributed import gather_records, is_alone, to_buffer, to_tensor
+from oodis_metrics.distributed import gather_records, is_alone, rank_in, to_buffer, to_tensor
 from oodis_metrics.evaluation import Evaluation
-from oodis_metrics.functional import as_tensors
+from oodis_metrics.functional import as_tensors, never_compiled
 from oodis_metrics.inputs import Frames, Predictions, read
 from oodis_metrics.options import NAMES, RECORDING, differences, resolve
-from oodis_metrics.overlap.boxes import BoxBatch, as_records
-from oodis_metrics.packing import Buffer, pack, seal, unpack, unseal
-from oodis_metrics.records import Records
+from oodis_metrics.overlap.boxes import as_records
+from oodis_metrics.packing import Buffer, pack, seal, unseal
+from oodis_metrics.records import FrameKey, Records
 from oodis_metrics.scoring.datasets import DataSets
 from oodis_metrics.state import State
 
 UpdateHook = Callable[[Predictions, Frames, Records], None]
 
-Method = TypeVar("Method", bound=Callable[..., Any])
-
 _STORED_KEY = "records"
-
-
-def _never_compiled(method: Method) -> Method:
-    """In a compiled parent, each new number of frames would cause a recompilation."""
-    return cast(Method, cast(Any, torch.compiler).disable(method))
 
 
 class OoDISInstanceAP(Metric):
@@ -116,66 +109,82 @@ class OoDISInstanceAP(Metric):
         self._state: State = State(self.options, chunks)
         self._update_count, self._scored = updates, None
 
-    @_never_compiled
+    @never_compiled
     def update(self, preds: Predictions, target: Frames, dataset: str | None = None) -> None:
         """Add a batch: two lists with one dict per frame. A refused batch leaves the state as it was.
 
         ``dataset`` names the data set of the frames whose target has no ``"dataset"`` of its own.
         """
-        self._commit(preds, target, self._read(preds, target, dataset))
-
-    @_never_compiled
-    def forward(self, preds: Predictions, target: Frames, dataset: str | None = None) -> dict[str, Tensor]:
-        """Add a batch as :meth:`update` does, and return the scores of that batch alone."""
-        records = scored = as_records([self._read(preds, target, dataset)], self.options)
-        if self.dist_sync_on_step and self.distributed_available_fn():
-            scored = self._gather([pack(records)])
-        scores = as_tensors(DataSets(scored, self.options, is_batch=True).scores, self.device)
-        self._commit(preds, target, records)
-        self._forward_cache = scores  # type: ignore[assignment]
-        return scores
-
-    @_never_compiled
-    def compute(self) -> dict[str, Tensor]:
-        """The scores of all frames on all ranks, as 0-d float64 tensors. Every rank must call it."""
-        datasets = self._datasets()
-        datasets.warn_of_undefined_scores(stacklevel=4)
-        return as_tensors(datasets.scores, self.device)
-
-    @_never_compiled
-    def evaluate(self) -> Evaluation:
-        """Gather as :meth:`compute` does, and return the frames' curves, errors, intervals and report."""
-        return Evaluation(self._datasets())
-
-    def _read(self, preds: Predictions, target: Frames, dataset: str | None) -> Records | BoxBatch:
         self._refuse_if_synced()
         batch = read(preds, target, dataset, self.options)
-        synchronised = (self.sync_on_compute or self.dist_sync_on_step) and self.distributed_available_fn()
-        if synchronised and self.options.deduplicate and not is_alone(self.process_group):
-            for index, (_, image_id) in enumerate(batch.keys):
-                if image_id is None:
-                    raise ValueError(
-                        f'target[{index}] has no "image_id". On several ranks, ids tell which frames '
-                        'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
-                        "`deduplicate=False` if no two ranks see the same frame."
-                    )
-        return batch
-
-    def _commit(self, preds: Predictions, target: Frames, batch: Records | BoxBatch) -> None:
+        if self.options.deduplicate and (self.sync_on_compute or self.dist_sync_on_step):
+            self._require_ids(batch.keys)
         for hook in self._update_hooks.values():
             batch = as_records([batch], self.options)
             hook(preds, target, batch)
         self._state.add(batch)
         self.__dict__["_update_count"] += 1  # Module.__setattr__ would be a twentieth of an update of boxes.
 
+    @never_compiled
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Add a batch with :meth:`update`, and return the scores of that batch alone."""
+        state, updates, self._state = self._state, self._update_count, State(self.options, [])
+        try:
+            self.update(*args, **kwargs)
+            records = scored = self._state.unpacked()
+        finally:
+            self._state, self._update_count = state, updates
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            scored = self._gather([pack(records)])
+        scores = as_tensors(DataSets(scored, self.options, is_batch=True).scores, self.device)
+        state.add(records)
+        self._update_count, self._forward_cache = updates + 1, scores  # type: ignore[assignment]
+        return scores
+
+    @never_compiled
+    def compute(self) -> dict[str, Tensor]:
+        """The scores of all frames on all ranks, as 0-d float64 tensors. Every rank must call it."""
+        datasets = self._datasets()
+        datasets.warn_of_undefined_scores(stacklevel=4)
+        return as_tensors(datasets.scores, self.device)
+
+    @never_compiled
+    def evaluate(self) -> Evaluation:
+        """Gather as :meth:`compute` does, and return the frames' curves, errors, intervals and report."""
+        return Evaluation(self._datasets())
+
+    def consolidate(self) -> Evaluation:
+        """Move the frames of all ranks to the first, whose ``state_dict()`` then holds them all.
+
+        Every rank must call it. It changes no later result, and returns what :meth:`evaluate` does.
+        """
+        datasets, rank = self._datasets(), rank_in(self.process_group)
+        if self._gathers() and rank is not None and len(datasets.records):
+            self._set_chunks([] if rank else [to_tensor(pack(datasets.records))], self._update_count)
+        return Evaluation(datasets)
+
+    def _require_ids(self, keys: list[FrameKey]) -> None:
+        if self.distributed_available_fn() and not is_alone(self.process_group):
+            for index, (_, image_id) in enumerate(keys):
+                if image_id is None:
+                    raise ValueError(
+                        f'target[{index}] has no "image_id". On several ranks, ids tell which frames '
+                        'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
+                        "`deduplicate=False` if no two ranks see the same frame."
+                    )
+
+    def _gathers(self) -> bool:
+        return bool(self.sync_on_compute and not self._is_synced and self.distributed_available_fn())
+
     def _datasets(self) -> DataSets:
         # Whether a rank communicates must not depend on its cache.
-        if self.sync_on_compute and not self._is_synced and self.distributed_available_fn():
+        if self._gathers():
             return DataSets(self._gather(self._state.buffers()), self.options)
-        if self._scored is not None and self._scored[0] is self._state.chunks():
+        chunks = self._state.chunks()
+        if self._scored is not None and self._scored[0] is chunks:
             return self._scored[1]
-        datasets = DataSets(unpack(self._state.buffers()), self.options)
-        self._scored = (self._state.chunks(), datasets) if self.compute_with_cache else None
+        datasets = DataSets(self._state.unpacked(), self.options)
+        self._scored = (chunks, datasets) if self.compute_with_cache else None
         return datasets
 
     def _gather(self, buffers: list[Buffer]) -> Records:

@@ -7,7 +7,7 @@ from torch import Tensor
 from oodis_metrics.distributed import to_buffer, to_tensor
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.boxes import BoxBatch, as_records
-from oodis_metrics.packing import Buffer, pack
+from oodis_metrics.packing import Buffer, pack, unpack
 from oodis_metrics.records import Records
 
 _WAITING_ROWS = 1 << 15
@@ -38,6 +38,9 @@ class State:
             self._chunks = [*self._chunks, to_tensor(pack(as_records(self._waiting, self._options)))]
             self._waiting, self._waiting_rows = [], 0
         return self._chunks
+
+    def unpacked(self) -> Records:
+        return unpack(self.buffers()) if self._chunks else as_records(self._waiting, self._options)
 
     def buffers(self) -> list[Buffer]:
         return [to_buffer(chunk) for chunk in self.chunks()]

@@ -42,7 +42,7 @@ BAD_MASKS = [
     ("preds", {"scores": torch.ones(2)}, r'preds\[1\]\["masks"\] has 3 entries.*2 scores'),
     ("preds", {"scores": torch.ones(3, 3)}, r'preds\[1\]\["scores"\] has shape \(3, 3\)'),
     ("preds", {"scores": torch.tensor(1.0)}, r'preds\[1\]\["scores"\] has shape \(\)'),
-    ("preds", {"scores": ["a", "b", "c"]}, r'preds\[1\]\["scores"\] holds str'),
+    ("preds", {"scores": ["a", "b", "c"]}, r'preds\[1\]\["scores"\] holds \[.a.'),
     ("preds", {"scores": DROP}, r'preds\[1\] has no "scores"'),
     ("preds", {"masks": DROP}, r'preds\[1\] has no "masks".*iou_type="bbox"'),
     ("preds", {"masks": MASKS[:, :64]}, r'preds\[1\]\["masks"\] is 64x256.*128x256.*Resize'),

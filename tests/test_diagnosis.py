@@ -205,6 +205,16 @@ def test_compare_pairs_the_frames():
     assert (same.low, same.high, same.significant) == (0, 0, False)
 
 
+def test_compare_takes_the_same_boxes_in_another_format():
+    frames = synthetic.batch(300, iou_type="bbox", size=(1024, 2048))
+    xywh = [
+        [{**f, "boxes": torch.cat([f["boxes"][:, :2], f["boxes"][:, 2:] - f["boxes"][:, :2]], 1)} for f in side]
+        for side in frames
+    ]
+    other = evaluation_of(*xywh, iou_type="bbox", box_format="xywh")
+    assert evaluation_of(*frames, iou_type="bbox").compare(other, 5)["ap"].difference == pytest.approx(0)
+
+
 def test_compare_refuses_another_task():
     preds, target = synthetic.batch(4)
     relabelled = [{**target[1], "image_id": 0}, *target[1:]]

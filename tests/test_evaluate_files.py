@@ -132,12 +132,50 @@ def test_data_sets_come_from_either_side(evaluate):
     assert scores(evaluate({name.split("/")[1]: data for name, data in MASKS.items() if data})) == sub.mask_scores()
 
 
+def renamed(files, **names):
+    for old, new in names.items():
+        files = {name.replace(old, new): data for name, data in files.items()}
+    return files
+
+
 def test_data_sets_of_ones_own_with_the_same_frame_names(evaluate):
     def twice(files):
         return only(files, "roadanomaly/", "day/") | only(files, "roadanomaly/", "night/")
 
     result = scores(evaluate(twice(MASKS), twice(LABELS)))
     assert result["day/ap"] == result["night/ap"] == sub.mask_scores(["roadanomaly"])["ap"]
+
+
+@pytest.mark.parametrize("names", [("day", "night"), ("RoadAnomaly21", "road_obstacle")], ids=str)
+@pytest.mark.parametrize("labels", [LABELS, PNG_LABELS], ids=["JSON", "PNG"])
+def test_other_names_and_wrapping_folders_keep_the_weights(evaluate, names, labels):
+    both, names = ["roadanomaly", "roadobstacle"], dict(zip(["roadanomaly", "roadobstacle"], names, strict=True))
+    masks, boxes = (
+        {name: data for name, data in renamed(files, **names).items() if "fishy" not in name}
+        for files in (MASKS, BOXES)
+    )
+    labels = only(renamed(labels, **names), "", "download/")
+    nested = {name.replace("/", "/preds/"): data for name, data in masks.items()}
+    status, out, err = evaluate(nested, labels)
+    assert (status, err) == (0, "Labelled but not submitted, so not scored: fishyscapes.\n")
+    assert overall(json.loads(out)) == overall(sub.mask_scores(both))
+    assert overall(scores(evaluate(boxes | {"config.json": b"{}"}, labels))) == overall(sub.box_scores(both))
+    assert overall(scores(evaluate(only(masks, names["roadanomaly"], names["roadanomaly"]), labels)))["frames"] == 2
+
+
+@pytest.mark.parametrize("prefix", ["", "fishyscapes/"])
+def test_scenes_are_no_data_sets(evaluate, prefix):
+    masks, labels = (
+        {f"{name[:6]}/{name}": data for name, data in only(files, "fishyscapes/").items()} for files in (MASKS, LABELS)
+    )
+    assert overall(scores(evaluate(only(masks, "", prefix), labels))) == overall(sub.mask_scores(["fishyscapes"]))
+    assert "lacks 02_Weg" in evaluate(only(masks, "01_Str", f"{prefix}01_Str"), labels)[2]
+
+
+def test_accents_stored_apart(evaluate):
+    apart = edited(BOXES, ".json", lambda data: data.replace(rb"\u00e8", rb"e\u0300"))
+    assert apart != BOXES and scores(evaluate(apart)) == sub.box_scores()
+    assert scores(evaluate(renamed(MASKS, è="e\u0300"))) == sub.mask_scores()
 
 
 def test_one_json_file(run, tmp_path):
@@ -176,12 +214,12 @@ def test_the_table_and_scores_txt_and_nothing_else(run, tmp_path, monkeypatch, f
     monkeypatch.chdir(tmp_path)
     write(tmp_path / "submission", files), write(tmp_path / "labels", LABELS)
     before = set(tmp_path.rglob("*"))
-    status, out, err = run("evaluate", "submission", "labels", "out")
+    status, out, err = run("evaluate", "submission", "labels", "--report", "out/r.html", "out")
     expected = sub.mask_scores() if files is MASKS else sub.box_scores()
     assert (status, err) == (0, "")
     assert [line.split()[0] for line in out.splitlines()] == ["data", *sub.IMAGES, "weighted"]
     assert out.splitlines()[-1].split()[1] == f"{100 * expected['ap']:.2f}"
-    assert set(tmp_path.rglob("*")) - before == {tmp_path / "out", tmp_path / "out/scores.txt"}
+    assert set(tmp_path.rglob("*")) - before == {tmp_path / "out", tmp_path / "out/scores.txt", tmp_path / "out/r.html"}
     assert (tmp_path / "out/scores.txt").read_text() == "".join(
         f"{k}: {expected[k.lower()] * 100}\n" for k in keys.split()
     )
@@ -231,7 +269,24 @@ REFUSED = {
     "colour label": (MASKS, LABELS | {A_LABEL: png(channels(1, 2, 3))}, f"{A_LABEL}: is a colour image"),
     "all void": (MASKS, edited(LABELS, ".png", lambda _: png(np.zeros(SIZE, np.uint16))), "no object at all"),
     "no labels": (MASKS, {"notes.txt": b""}, "holds no label"),
-    "other frames": ({"cow_instanceIds_pred.txt": b""}, LABELS, "like 'cow.png'"),
+    "lists misnamed": (
+        renamed(MASKS, **{"0000_instanceIds_pred": "0000", "0001_instanceIds_pred": "0001"}),
+        LABELS,
+        "lacks zebra0000",
+    ),
+    "grey colour map": (MASKS | {A_MASK: png(SHAPE * np.uint8(185) + np.uint8(30))}, LABELS, "no black background"),
+    "one other id": (
+        edited(BOXES, ".json", lambda data: data.replace(b"way_1.png", b"way_1.webp")),
+        LABELS,
+        "like 'one-way_1.png'",
+    ),
+    "set misnamed": (BOXES, renamed(LABELS, roadanomaly="anomaly_val"), "the same name on both sides"),
+    "labels of unknown sets": (
+        only(BOXES, "roada", "roada"),
+        renamed(PNG_LABELS, roadanomaly="a", roadobstacle="b"),
+        "nothing tells",
+    ),
+    "other frames": ({"cow_instanceIds_pred.txt": b""}, LABELS, "'cow.png' matches no label"),
     "nothing": ({"notes.txt": b""}, LABELS, "neither mask lists"),
     "both kinds": (MASKS | BOXES, LABELS, "both masks and boxes"),
     "other ids": (
@@ -267,10 +322,13 @@ def test_one_line_names_the_file_and_the_cause(evaluate, tmp_path, case):
     assert err.startswith(f"error: {tmp_path}") and message in err
 
 
+@pytest.mark.filterwarnings("ignore:Labelled but")
 def test_links_stay_inside_a_submission_but_labels_may_be_linked(tmp_path):
     real = write(tmp_path / "real", LABELS)
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels/all").symlink_to(real)
+    (real / "roadanomaly").rename(real / "animals")
+    (real / "roadanomaly").symlink_to(real / "animals")
     (real / "loop").symlink_to(real)
     submission = write(tmp_path / "submission", MASKS)
     assert evaluate_submission(submission, tmp_path / "labels").scores() == sub.mask_scores()
@@ -305,6 +363,7 @@ def damage(data, rng):
     return bytes(data)
 
 
+@pytest.mark.filterwarnings("ignore:Labelled but")
 @pytest.mark.parametrize("what", ["mask", "1-bit mask", "palette mask", "label", "zip of masks", "zip of boxes"])
 def test_damage_gives_our_error_or_the_right_score(tmp_path, what):
     """These formats have checksums, so no damage may change a score."""
@@ -329,7 +388,7 @@ def test_damage_gives_our_error_or_the_right_score(tmp_path, what):
     assert refused > 50
 
 
-@pytest.mark.filterwarnings("ignore:There are no objects")
+@pytest.mark.filterwarnings("ignore:There are no objects", "ignore:Labelled", "ignore:Predicted")
 @pytest.mark.parametrize("name", [A_LIST, "roadanomaly.json", "roadanomaly_label.json"])
 def test_damaged_text_gives_our_error_or_some_score(tmp_path, name):
     rng, refused = np.random.default_rng(0), 0

@@ -76,7 +76,7 @@ def loaders():
 
 def trainer_of(*callbacks, package=L, **options):
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "log_every_n_steps": 1}
-    saves = any(isinstance(callback, package.callbacks.ModelCheckpoint) for callback in callbacks)
+    saves = any(isinstance(callback, package.callbacks.Checkpoint) for callback in callbacks)
     defaults = {"accelerator": "cpu", "max_epochs": 2, "enable_checkpointing": saves}
     return package.Trainer(callbacks=list(callbacks), **quiet | defaults | options)
 
@@ -220,6 +220,46 @@ def test_checkpoints_early_stopping_and_resuming(tmp_path, recwarn):
     assert logged(resumed) == expected(4)
 
 
+def test_a_validation_that_failed_halfway_loses_nothing_and_is_resumed_whole(tmp_path):
+    class Failing(Model):
+        def on_validation_batch_start(self, batch, batch_idx, dataloader_idx=0):
+            if batch_idx == 2:
+                raise MemoryError
+
+    model = Failing()
+    model.other = OoDISInstanceAP()
+    model.other.update(*scenes([0]))
+    with pytest.raises(MemoryError):
+        fit(trainer_of(OoDISCallback(), L.callbacks.OnExceptionCheckpoint(tmp_path), default_root_dir=tmp_path), model)
+    assert model.other.compute()["frames"] == 1
+
+    logger = L.loggers.TensorBoardLogger(tmp_path)
+    fit(trainer_of(OoDISCallback(plots=False), logger=logger), Model(), ckpt_path=tmp_path / "on_exception.ckpt")
+    assert {scalar.value for scalar in events(logger.log_dir).Scalars("val/frames")} == {10}
+
+
+def test_frames_updated_in_a_later_hook_get_their_own_images(tmp_path, monkeypatch):
+    class Late(Model):
+        def validation_step(self, batch):
+            pass
+
+        def on_validation_batch_end(self, outputs, batch, batch_idx):
+            Model.validation_step(self, batch, batch_idx)
+
+    seen, view = [], worst_frames.view_frame
+    monkeypatch.setattr(worst_frames, "view_frame", lambda *a: seen.append((a[1]["image_id"], a[3])) or view(*a[:3]))
+    callback = OoDISCallback(images=torch.Tensor.tolist, worst_frames=3)
+    trainer_of(callback, logger=L.loggers.TensorBoardLogger(tmp_path)).validate(Late(), loaders()[1], verbose=False)
+    assert seen == [(10, 10), (11, 11), (12, 12)]
+
+
+def test_spawned_ranks_hand_all_frames_back(tmp_path):
+    model = Model()
+    model.oodis.persistent(True)
+    fit(trainer_of(OoDISCallback(), strategy="ddp_spawn", devices=2, max_epochs=1, default_root_dir=tmp_path), model)
+    assert model.oodis.evaluate().scores() == expected(1, "")
+
+
 def test_a_model_that_predicts_nothing_scores_zero():
     class Silent(Model):
         def validation_step(self, batch, batch_idx, dataloader_idx=0):
@@ -257,7 +297,11 @@ def fit_on_ranks(rank, world, folder, by_hand):
     titles, draw = [], worst_frames.draw
     callbacks = [] if by_hand else [OoDISCallback(images=images_of, worst_frames=2)]
     trainer = trainer_of(
-        *callbacks, strategy="ddp", devices=world, max_epochs=1, logger=L.loggers.TensorBoardLogger(folder, version=0)
+        *callbacks,
+        strategy="ddp",
+        devices=world,
+        max_epochs=1,
+        logger=rank == 0 and L.loggers.TensorBoardLogger(folder, version=0),
     )
     with warnings.catch_warnings(record=True) as caught, pytest.MonkeyPatch.context() as patch:
         patch.setattr(

@@ -223,6 +223,20 @@ def test_a_synced_state_dict_holds_all_ranks_and_resumes_without_repeats(ranks):
     assert ranks.run(2, sync_by_hand) == [(3, 5, 2)] * 2
 
 
+def consolidate(rank, world, frames):
+    metric = cases.filled(*shard(frames, range(rank, 11, world)), protocol="coco", deduplicate=False)
+    metric.persistent(True)
+    stored, scores = OoDISInstanceAP(protocol="coco", sync_on_compute=False), metric.consolidate().scores()
+    stored.load_state_dict(metric.state_dict())
+    return scores, cases.floats(metric.compute()), len(stored.evaluate())
+
+
+def test_consolidating_moves_all_frames_to_the_first_rank_and_changes_no_score(ranks):
+    frames = frames_of("masks")
+    scores = cases.score(*frames, protocol="coco")
+    assert ranks.run(2, consolidate, frames) == [(scores, scores, 11), (scores, scores, 0)]
+
+
 def diagnosis(evaluation):
     calls = evaluation.errors, evaluation.frames, evaluation.by_size, evaluation.operating_point
     return repr(

@@ -16,7 +16,7 @@ from torchmetrics import MetricCollection
 from torchmetrics.wrappers import BootStrapper, MetricTracker, MinMaxMetric, MultitaskWrapper, Running
 
 from oodis_metrics import OoDISInstanceAP, packing, synthetic
-from oodis_metrics import metric as metric_module
+from oodis_metrics.functional import oodis_instance_ap
 
 FIRST, SECOND, BOTH = synthetic.batch(3), synthetic.batch(3, seed=3), synthetic.batch(6)
 
@@ -55,9 +55,24 @@ def test_forward_with_weights_needs_only_its_own_data_set():
 
 def test_forward_never_reads_the_state():
     metric = cases.filled(*FIRST)
-    with mock.patch.object(metric_module, "unpack", None), mock.patch.object(metric_module.State, "chunks", None):
+    with mock.patch.object(metric._state, "chunks", None), mock.patch.object(metric._state, "unpacked", None):
         metric(*SECOND)
     assert_holds(metric, BOTH)
+    assert metric.update_count == 2
+
+
+def test_forward_goes_through_a_subclasss_update():
+    class FirstFrameOnly(OoDISInstanceAP):
+        def update(self, preds, target):
+            super().update(preds[:1], target[:1])
+
+    metric = FirstFrameOnly()
+    assert metric(*FIRST)["frames"] == metric.compute()["frames"] == 1
+
+
+def test_the_functional_form_within_compiled_code():
+    compiled = torch.compile(lambda frames: oodis_instance_ap(*frames, iou_type="bbox"), backend="eager")
+    assert cases.floats(compiled(FIRST)) == cases.score(*FIRST, iou_type="bbox")
 
 
 @pytest.mark.parametrize("copy", [OoDISInstanceAP.clone, lambda metric: pickle.loads(pickle.dumps(metric))])

@@ -70,8 +70,9 @@ FAULTS = {
     "names that collide": (
         list_as(lambda data: data + NAME.replace("_1.", "_2.").encode() + b" 1 1")
         | {A_MASK.replace("_1.", "_2."): MASKS[A_MASK]},
-        "differ before the last underscore",
+        "must lie beside",
     ),
+    "stray picture with boxes": (BOXES | {"plot.png": b""}, "plot.png: is not allowed"),
     "missing set": (without(BOXES, "roadanomaly"), "roadanomaly.json: is missing"),
     "description with boxes": (BOXES | {"description.txt": b"name: A"}, "description.txt: is not allowed"),
     "no box": (
@@ -111,6 +112,11 @@ def test_all_faults_come_at_once(tmp_path, expected_files):
     assert len(verify_submission(write(tmp_path / "a.zip", files), expected_files)) == 4
     (fault,) = verify_submission(write(tmp_path / "folder", MASKS))
     assert "is not a zip" in fault
+
+
+def test_a_data_set_without_frames_is_a_fault_even_without_the_list(tmp_path):
+    (fault,) = verify_submission(write(tmp_path / "a.zip", without(MASKS, "roadanomaly/z")))
+    assert "no frame of roadanomaly" in fault
 
 
 def written(path, preds, target, **options):

@@ -123,7 +123,7 @@ def _check_same_task(a: DataSets, b: DataSets) -> None:
             f"{(theirs - ours).total()} only in the second, such as image {image_id!r} of data set {dataset!r}."
         )
     for name, ranking in a.rankings.items():
-        differs = np.flatnonzero(_object_areas(ranking) != _object_areas(b.rankings[name]))
+        differs = np.flatnonzero(~np.isclose(_object_areas(ranking), _object_areas(b.rankings[name]), 1e-4, 0.5))
         if len(differs):
             raise ValueError(
                 f"Both models must be scored on the same frames, but the ground truth differs in frame {differs[0]} "
@@ -133,6 +133,6 @@ def _check_same_task(a: DataSets, b: DataSets) -> None:
 
 
 def _object_areas(ranking: Ranking) -> Floats:
-    """Each frame's total object area, in whole pixels, so that the order and format of objects do not matter."""
-    areas = ranking.records.region_area[ranking.objects].round()
+    """Each frame's total object area. Converting boxes between formats in float32 moves it a little."""
+    areas = ranking.records.region_area[ranking.objects]
     return np.bincount(ranking.region_frame[ranking.objects], areas, len(ranking.records)).astype(np.float64)

@@ -137,7 +137,9 @@ def _shaped(value: Any, tail: tuple[int, ...], where: str) -> NDArray[Any]:
     except (RuntimeError, TypeError, ValueError) as error:
         raise TypeError(f"{where} cannot be read as numbers ({error}). Give one tensor or NumPy array.") from None
     if array.dtype.kind not in "biuf":
-        raise TypeError(f"{where} holds {array.dtype.name} values. Give a tensor or NumPy array of real numbers.")
+        raise TypeError(
+            f"{where} holds {array.ravel()[:3].tolist()!r:.60}. Give real numbers, or drop an optional key."
+        )
     if array.ndim and not len(array):
         return array.reshape(0, *tail)
     if array.ndim == 0 or array.shape[1:] not in (tail, tail or (1,)):

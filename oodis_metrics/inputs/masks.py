@@ -82,7 +82,10 @@ def read_regions(frame: Batch, device: torch.device | None) -> Truth:
     regions: Regions | None
     if forms[0] == "masks":
         if isinstance(value, Sequence) and len(value) and not isinstance(value[0], Mapping):
-            value = torch.stack(list(_planes(value, where)))
+            planes = list(_planes(value, where))
+            if len(dtypes := {str(plane.dtype) for plane in planes}) > 1:
+                raise TypeError(f"{where} mixes {' and '.join(sorted(dtypes))}. Give all masks one dtype.")
+            value = torch.stack(planes)
         instances, parts = _parts(value, where, device)
         regions = next(parts, None)
     else:
@@ -193,7 +196,7 @@ def _tensor(value: Any, where: str) -> Tensor:
             # Nothing here writes to an input.
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(value)
-    if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_complex():
+    if isinstance(value, Tensor) and value.layout == torch.strided and _is_plain(value.dtype):
         # A subclass, such as torchvision's Mask, would slow down every operation.
         return value if type(value) is Tensor and not value.requires_grad else value.detach().as_subclass(Tensor)
     kind = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
@@ -201,6 +204,10 @@ def _tensor(value: Any, where: str) -> Tensor:
         f"{where} is a {kind}. Give a dense tensor or NumPy array of bools or real numbers. Masks may also be "
         "a list of COCO RLE dicts; `pycocotools.mask.frPyObjects` makes them from polygons."
     )
+
+
+def _is_plain(dtype: torch.dtype) -> bool:
+    return not dtype.is_complex and not (dtype.is_floating_point and dtype.itemsize == 1)
 
 
 def _device(masks: Any) -> torch.device | None:

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from oodis_metrics.inputs.boxes import MAX_COORDINATE
-from oodis_metrics.io.layout import CATEGORY
+from oodis_metrics.io.layout import CATEGORY, MAX_PIXELS, composed
 from oodis_metrics.io.mask_lists import Report, refuse
 from oodis_metrics.io.source import Source
 
 _NUMBERS = (int, float)
-_LARGEST = 1.7976931348623157e308
 
 
 @dataclass
@@ -31,7 +31,7 @@ def read_results(source: Source, name: str, report: Report = refuse) -> BoxFile:
     file = BoxFile(defaultdict(lambda: {"boxes": [], "scores": []}), set())
     for index, entry in _boxes(entries, f"{where}, result", file, report):
         score = entry.get("score")
-        if type(score) not in _NUMBERS or not abs(score) <= _LARGEST:
+        if type(score) not in _NUMBERS or not abs(score) <= sys.float_info.max:
             report(f"{where}, result {index}: the score is {score!r:.50}, but must be a finite number.")
             continue
         frame = file.frames[entry["image_id"]]
@@ -48,12 +48,14 @@ def read_labels(source: Source, name: str) -> BoxFile:
     for index, image in enumerate(labels["images"]):
         if not isinstance(image, dict) or type(image.get("id")) not in (int, str):
             refuse(f'{where}, image {index}: needs an "id" that is text or an integer.')
-        file.frames[image["id"]] = {"boxes": [], "iscrowd": [], "area": []}
+        size = image.get("height"), image.get("width")
+        is_size = all(type(length) is int and 0 < length < MAX_PIXELS for length in size)
+        file.frames[_id(image["id"])] = {"boxes": [], "iscrowd": [], "area": [], "size": size if is_size else None}
     for index, entry in _boxes(labels["annotations"], f"{where}, annotation", file, refuse):
         frame, crowd, area = file.frames.get(entry["image_id"]), entry.get("iscrowd", 0), entry.get("area", 0)
         if frame is None:
             refuse(f'{where}, annotation {index}: its image_id {entry["image_id"]!r} is not among the "images".')
-        if crowd not in (0, 1) or type(area) not in _NUMBERS or not abs(area) <= _LARGEST:
+        if crowd not in (0, 1) or type(area) not in _NUMBERS or not abs(area) <= sys.float_info.max:
             refuse(f"{where}, annotation {index}: iscrowd must be 0 or 1, and area a number.")
         frame["boxes"].append(entry["bbox"])
         frame["iscrowd"].append(int(crowd))
@@ -75,7 +77,12 @@ def _boxes(entries: list[Any], where: str, file: BoxFile, report: Report) -> Ite
             report(f"{where} {index}: category_id is {category!r:.50}, but must be a number.")
         else:
             file.categories.add(category)
+            entry["image_id"] = _id(entry["image_id"])
             yield index, entry
+
+
+def _id(image_id: int | str) -> int | str:
+    return composed(image_id) if isinstance(image_id, str) else image_id
 
 
 def _is_box(box: Any) -> bool:

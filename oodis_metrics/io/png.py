@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -43,14 +44,12 @@ class Png:
         pixels = self._channels()
         if self._image.mode == "P":
             return self._palette_mask(pixels[..., 0])
-        if pixels.shape[2] == 1:
-            return pixels[..., 0]
         has_alpha = pixels.shape[2] % 2 == 0
         colours = [pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)]
-        mask: NDArray[Any] = np.bitwise_or.reduce(colours)
+        mask: NDArray[Any] = reduce(np.bitwise_or, colours)
         if has_alpha and _varies(pixels[..., -1]) and not _varies(mask):
             raise self._ambiguous("has its shape only in the alpha channel")
-        if mask.all() and any(map(_varies, colours)):
+        if mask[0, 0] and mask.all() and any(map(_varies, colours)):
             raise self._ambiguous("has several colours but no black background")
         return mask
 

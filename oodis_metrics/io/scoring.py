@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -23,7 +24,10 @@ _BOX_FRAMES_AT_ONCE = 512
 def evaluate_submission(submission: PathLike, labels: PathLike) -> Evaluation:
     """Score a submission as ``oodis-metrics evaluate`` does. Raises :class:`FileError` for a file it cannot use."""
     with Source(submission, confined=True) as submitted, Source(labels) as labelled:
-        return score(find_task(submitted, labelled), labelled)
+        task = find_task(submitted, labelled)
+        for note in task.notes:
+            warnings.warn(note, stacklevel=2)
+        return score(task, labelled)
 
 
 def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from oodis_metrics.io.layout import MAX_JSON_BYTES, MAX_TEXT_BYTES
+from oodis_metrics.io.layout import MAX_JSON_BYTES, MAX_TEXT_BYTES, composed
 
 PathLike = str | os.PathLike[str]
 
@@ -74,8 +74,7 @@ class Source:
             if size > limit:
                 raise FileError(f"{where}: has {size:,} bytes, over the limit of {limit >> 20} MiB for its kind.")
             if isinstance(file, Path):
-                if self._root and not file.resolve().is_relative_to(self._root):
-                    raise FileError(f"{where}: is a link that leads outside the submission. Copy the file in.")
+                self._refuse_if_outside(file, where)
                 return file.read_bytes()
             # Python unpacks the other methods without a bound on memory.
             if file.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or self.archive is None:
@@ -91,23 +90,27 @@ class Source:
         with reading(self.where(name), "JSON"):
             return json.loads(self.read(name, MAX_JSON_BYTES))
 
+    def _refuse_if_outside(self, path: Path, where: str) -> None:
+        if self._root and not path.resolve().is_relative_to(self._root):
+            raise FileError(f"{where}: is a link that leads outside the submission. Copy what it points to in.")
+
     def _list_folder(self) -> None:
         def refuse(error: OSError) -> None:
             raise FileError(f"{error.filename}: cannot be listed ({error.strerror}).")
 
-        visited = set()
         for parent, folders, files in os.walk(self.path, onerror=refuse, followlinks=True):
             folder = Path(parent)
-            if (real := folder.resolve()) in visited:
-                folders.clear()
-                continue
-            visited.add(real)
+            if folder != self.path and folder.is_symlink():
+                self._refuse_if_outside(folder, str(folder))
+                if any(map(folder.samefile, folder.parents)):
+                    folders.clear()
+                    continue
             folders[:] = sorted(name for name in folders if not _is_hidden(name))
             prefix = folder.relative_to(self.path).as_posix() + "/"
             for name in files:
                 # A broken link stays listed, so that reading it fails and no frame goes missing in silence.
                 if not _is_hidden(name) and ((file := folder / name).is_file() or not file.exists()):
-                    self._files[prefix.removeprefix("./") + name] = file
+                    self._files[composed(prefix.removeprefix("./") + name)] = file
 
     def _list_archive(self) -> None:
         with reading(str(self.path), "a zip"):
@@ -123,7 +126,7 @@ class Source:
 
 
 def normalised(path: str) -> str:
-    return posixpath.normpath(path.replace("\\", "/"))
+    return posixpath.normpath(composed(path).replace("\\", "/"))
 
 
 def _is_hidden(name: str) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,6 +17,7 @@ from oodis_metrics.io.layout import (
     LIST_SUFFIX,
     MAX_JSON_BYTES,
     MAX_TEXT_BYTES,
+    dataset_in,
     image_id_of,
 )
 from oodis_metrics.io.mask_lists import Report, is_placeholder, read_mask_list
@@ -34,8 +36,8 @@ def verify_submission(
         if source.archive is None:
             faults.append(f"{source.path}: is not a zip, which is what the leaderboard takes.")
         entries = source.archive.namelist() if source.archive else source.names
-        has_masks = any(name.endswith((LIST_SUFFIX, ".png")) for name in source.names)
-        if has_masks or not any(name.endswith(".json") for name in source.names):
+        has_lists = any(name.endswith(LIST_SUFFIX) for name in source.names)
+        if has_lists or not any(name.endswith(".json") for name in source.names):
             _check_masks(source, entries, expected, faults.append, progress)
         else:
             _check_boxes(source, entries, expected, faults.append)
@@ -78,6 +80,9 @@ def _check_masks(
     lists = [name for name in source.names if name.endswith(".txt") and name != DESCRIPTION]
     if not lists:
         report(f"{source.path}: holds neither mask lists (*{LIST_SUFFIX}) nor COCO results (*.json).")
+    elif expected is None:
+        for dataset in sorted(set(DATASETS) - {dataset_in(name) for name in lists}):
+            report(f"{source.path}: has no frame of {dataset}. The leaderboard needs all three data sets.")
     for name in expected or ():
         if name not in source:
             report(f"{source.where(name)}: is missing.")
@@ -122,18 +127,14 @@ def _strict_list_faults(data: bytes, name: str) -> Iterator[str]:
     if not text:
         yield ": is empty. List one mask with no pixels for a frame without predictions."
         return
-    stem, renamed = posixpath.basename(name).removesuffix(LIST_SUFFIX), set()
+    stem = posixpath.basename(name).removesuffix(LIST_SUFFIX)
     for number, line in enumerate(text.split("\n"), start=1):
         fields = line.removesuffix("\r").split(" ")
         if not fields[0] or not fields[-1] or not "".join(fields).isprintable() or len(line.split()) > 3:
             yield f", line {number}: must be three fields with spaces between, and no tab or blank line."
-        elif not (fields[0].startswith(stem) and fields[0].endswith(".png")) or set(fields[0]) & set("/\\"):
+        elif not re.fullmatch(rf"{re.escape(stem)}_instanceIds_\d+_{CATEGORY}\.png", fields[0]):
+            # The scorer finds and renames masks by these parts, and would mix up others.
             yield f", line {number}: the mask must lie beside the list, named {stem}_instanceIds_<n>_1.png."
-        elif (kept := fields[0].rpartition("_")[0]) in renamed or not kept:
-            # The scorer replaces what follows the last underscore.
-            yield f", line {number}: the names of a frame's masks must differ before the last underscore."
-        else:
-            renamed.add(kept)
 
 
 def _check_boxes(source: Source, entries: list[str], expected: list[str] | None, report: Report) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.functional import as_tensors
-from oodis_metrics.lightning.trainers import Callback, log_picture, shows_pictures
+from oodis_metrics.lightning.trainers import Callback, log_picture, rewind_validation, share, shows_pictures
 from oodis_metrics.lightning.worst_frames import WorstFrames
 from oodis_metrics.metric import OoDISInstanceAP
 from oodis_metrics.options import is_integer
@@ -43,13 +43,14 @@ class OoDISCallback(Callback):
         self._forget()
 
     def _forget(self) -> None:
+        self._metrics: dict[str, OoDISInstanceAP] = {}
         self._earlier_states: dict[str, dict[str, Any]] = {}
         self._worst: dict[str, WorstFrames] = {}
         self._evaluations: dict[str, Evaluation] = {}
         self._ran_a_batch = False
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
-        _metrics(pl_module)
+        _find_metrics(pl_module)
 
     def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
         self._stop()
@@ -57,29 +58,37 @@ class OoDISCallback(Callback):
     def _stop(self) -> None:
         for worst in self._worst.values():
             worst.close()
+        for name, metric in self._metrics.items():
+            if name not in self._evaluations and not metric.update_called:
+                metric.merge_state(self._earlier_states[name])
         self._forget()
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        draws = self.plots and self.worst_frames and shows_pictures(trainer) and not trainer.sanity_checking
-        for name, metric in _metrics(pl_module).items():
+        rewind_validation(trainer)
+        self._metrics = _find_metrics(pl_module)
+        for name, metric in self._metrics.items():
             self._earlier_states[name] = metric.metric_state
             metric.reset()
-            if draws and self.images is not None:
-                self._worst[name] = WorstFrames(metric, self.worst_frames)
+        # Rank 0 decides for all, as it may be the only one with a logger.
+        wanted = self.plots and self.worst_frames and not trainer.sanity_checking
+        if wanted and self.images and share(trainer, {"draws": shows_pictures(trainer)}, [])[0][0]["draws"]:
+            self._worst = {
+                name: WorstFrames(each, self.worst_frames, self.images) for name, each in self._metrics.items()
+            }
 
-    def on_validation_batch_end(
-        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self._ran_a_batch = True
-        if self.images is not None:
-            for worst in self._worst.values():
-                worst.consider(self.images, batch)
+        for worst in self._worst.values():
+            worst.begin_step(batch)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         if trainer.sanity_checking:
             return
-        for name, metric in _metrics(pl_module).items():
-            evaluation = metric.evaluate()
+        for name, metric in self._metrics.items():
+            # Rank 0 writes the checkpoints, so it gets all frames.
+            evaluation = metric.consolidate()
             if not len(evaluation):
                 continue
             self._evaluations[name] = evaluation
@@ -100,19 +109,18 @@ class OoDISCallback(Callback):
             for name, evaluation in self._evaluations.items():
                 for tag, plot in (("curves", plot_curves), ("errors", plot_errors)):
                     log_picture(trainer, _prefix(trainer, name) + tag, encoded(plot(evaluation, compact=True)))
-        for name, metric in _metrics(pl_module).items():
-            if name not in self._evaluations:
+        if trainer.sanity_checking:
+            for metric in self._metrics.values():
                 metric.reset()
-                metric.merge_state(self._earlier_states[name])
         self._stop()
 
     on_test_start = on_validation_start
-    on_test_batch_end = on_validation_batch_end
+    on_test_batch_start = on_validation_batch_start
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
 
-def _metrics(module: Any) -> dict[str, OoDISInstanceAP]:
+def _find_metrics(module: Any) -> dict[str, OoDISInstanceAP]:
     """The module's metrics by the shortest names that tell them apart."""
     found = {path: each for path, each in module.named_modules() if isinstance(each, OoDISInstanceAP)}
     if not found:

@@ -37,6 +37,17 @@ def log_picture(trainer: Any, tag: str, png: bytes) -> None:
             logger.log_image(tag, [image], step)
 
 
+def rewind_validation(trainer: Any) -> None:
+    """Make a validation that is resumed halfway run whole.
+
+    Lightning would run only the remaining number of batches, from the start of the loaders.
+    """
+    loop = trainer.fit_loop.epoch_loop.val_loop
+    if trainer.validating and loop.restarting and (done := loop.batch_progress.current.ready):
+        loop._data_fetcher.fetched -= done
+        loop.batch_progress.reset_on_run()
+
+
 def share(trainer: Any, header: dict[str, Any], buffers: list[Buffer]) -> list[tuple[dict[str, Any], memoryview]]:
     """Every rank's header and bytes."""
     if trainer.world_size > 1 and torch.distributed.is_initialized():

@@ -26,11 +26,13 @@ class _Place(NamedTuple):
 
 
 class WorstFrames:
-    def __init__(self, metric: OoDISInstanceAP, count: int) -> None:
+    def __init__(self, metric: OoDISInstanceAP, count: int, images_of: Callable[[Any], Sequence[Any]]) -> None:
         self._options = metric.options
         self._count = count
+        self._images_of = images_of
         self._kept: dict[_Place, FrameView] = {}
         self._step: list[tuple[_Place, Any, Any]] = []
+        self._batch: Any = None
         self._handle = metric.register_update_hook(self._note)
 
     def close(self) -> None:
@@ -42,12 +44,12 @@ class WorstFrames:
             place = _Place(-errors, -misses, frame_title(records.keys[index]), int(records.fingerprint[index]))
             self._step.append((place, preds[index], target[index]))
 
-    def consider(self, images_of: Callable[[Any], Sequence[Any]], batch: Any) -> None:
-        """Keep those of the last step's frames that are among the worst so far."""
-        frames, self._step = self._step, []
-        if not frames:
+    def begin_step(self, batch: Any) -> None:
+        """Keep those of the last step's frames that are among the worst so far. Only now are all its hooks done."""
+        frames, last_batch, self._step, self._batch = self._step, self._batch, [], batch
+        if not frames or last_batch is None:
             return
-        images = images_of(batch)
+        images = self._images_of(last_batch)
         if len(images) != len(frames):
             raise ValueError(
                 f"`images` of OoDISCallback gave {len(images)} images for a step that passed {len(frames)} frames "
@@ -61,6 +63,7 @@ class WorstFrames:
 
     def pictures(self, trainer: Any) -> list[bytes]:
         """On rank 0, the worst frames of all ranks as PNGs. Every rank must call it."""
+        self.begin_step(None)
         owners: dict[_Place, int] = {}
         for rank, (header, _) in enumerate(share(trainer, {"places": list(self._kept)}, [])):
             for place in header["places"]:

@@ -46,8 +46,14 @@ class FrameView:
 
 
 def view_frame(
-    pred: Any, target: Mapping[str, Any], options: Options, image: Any = None, iou: float = 0.5
+    pred: Any,
+    target: Mapping[str, Any],
+    options: Options,
+    image: Any = None,
+    iou: float = 0.5,
+    size: tuple[int, int] | None = None,
 ) -> FrameView:
+    """``size`` is for boxes, where the image has another size than the frame."""
     ranking = Ranking(to_records([pred], [target], None, options), options)
     outcome = match_at(ranking, iou)
     false_alarms = outcome.false_alarms
@@ -61,10 +67,11 @@ def view_frame(
     wanted = {index for kind, indices in shown.items() if kind != "miss" for index in indices}
     crowds = ranking.records.region_ignored.nonzero()[0].tolist()
     read = _mask_outlines if options.iou_type == "segm" else _box_outlines
-    predictions, regions, ignore, size = read(
+    predictions, regions, ignore, own_size = read(
         read_batch([pred], [target], None, options), wanted, {*shown["miss"], *crowds}
     )
 
+    size = own_size or size
     photograph = None if image is None else _photograph(image)
     if size is None and photograph is not None:
         size = photograph.shape[0], photograph.shape[1]

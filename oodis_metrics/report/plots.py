@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -42,7 +43,7 @@ def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
             - 1
         )
         recall = np.append(0, curve.recall[shown])
-        style = (
+        style: dict[str, Any] = (
             {"color": "0.15", "linewidth": 1.4}
             if name is None
             else {"color": colour, "linestyle": dashes, "linewidth": 2}
@@ -52,9 +53,9 @@ def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
     left.set(
         xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.02), title=f"Precision and recall at IoU {iou:g}"
     )
+    right.set_xlim(0, max(1, 1.1 * right.dataLim.x1))
     right.set_xscale("symlog", linthresh=0.1, linscale=0.6)
     right.set(xlabel="False alarms per frame", ylabel="Recall", ylim=(0, 1.02), title="Recall and false alarms")
-    right.set_xlim(0, max(1, 1.1 * right.dataLim.x1))
     right.xaxis.set_major_formatter("{x:g}")
     for axis in (left.xaxis, left.yaxis, right.yaxis):
         axis.set_major_formatter(PercentFormatter(1))

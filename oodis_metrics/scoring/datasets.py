@@ -45,7 +45,8 @@ class DataSets:
         if unweighted or (unseen and self._frames and not is_batch):
             raise ValueError(
                 f"`dataset_weights` names {list(given)}, but the data sets seen are {list(self._frames)}. "
-                "Give one weight to each data set, and name every frame's set with `update(..., dataset=...)`."
+                "Give one weight to each data set, and name every frame's set with `update(..., dataset=...)`. "
+                "A shortened loop, such as Lightning's fast_dev_run, must still reach every set."
             )
         return {name: given[name] for name in self._frames}
 
