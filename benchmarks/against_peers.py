@@ -120,6 +120,7 @@ def boxes(device):
         labelled = contenders.labelled(batches)
         peers = {
             "hotcoco": (["hotcoco"], partial(contenders.hotcoco_boxes, batches)),
+            "hotcoco, default area ranges": (["hotcoco"], partial(contenders.hotcoco_boxes, batches, by_size=True)),
             "vernier": (["vernier"], partial(contenders.vernier, labelled, "bbox")),
             **_torchmetrics(labelled, "bbox"),
         }

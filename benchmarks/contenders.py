@@ -29,12 +29,13 @@ def _regions(frame):
     return [*frame["masks"], frame["ignore"]], [0] * len(frame["masks"]) + [1]
 
 
-def _hotcoco(iou_type, feed):
+def _hotcoco(iou_type, feed, by_size=False):
     """With one area range in place of the default four, since we time no scores by size either."""
     import hotcoco
 
     params = hotcoco.Params(iou_type)
-    params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
+    if not by_size:
+        params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
     stream = hotcoco.StreamingEval([{"id": 1, "name": "anomaly"}], iou_type=iou_type, params=params)
     feed(stream)
     run = stream.finalize()
@@ -76,7 +77,7 @@ def _on_host(masks):
     return masks.numpy()
 
 
-def hotcoco_boxes(batches):
+def hotcoco_boxes(batches, by_size=False):
     def feed(stream):
         for preds, target in batches:
             ids = [frame["image_id"] for frame in target]
@@ -99,7 +100,7 @@ def hotcoco_boxes(batches):
             ]
             stream.update([{"id": image} for image in ids], objects, rows)
 
-    return _hotcoco("bbox", feed)
+    return _hotcoco("bbox", feed, by_size)
 
 
 def labelled(batches, stack=torch.stack):

@@ -13,7 +13,7 @@ def race(contenders, seconds=2.0, most=25):
     times, results = {name: [] for name in contenders}, {}
     for turn in range(most + 1):
         for name, run in contenders.items():
-            if turn > 3 and sum(times[name]) > seconds:
+            if turn > 2 and sum(times[name]) > seconds:
                 continue
             _synchronise()
             start = time.perf_counter()

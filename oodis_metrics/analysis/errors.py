@@ -54,9 +54,7 @@ def errors(datasets: DataSets, iou: float) -> Errors:
         fixed = [average_precision(Tally(ranking), blame.fixed(kind)) for kind in range(len(KINDS))]
         # Forgiving unseen objects gains nothing where no object is left.
         aps.append([ap, *np.fmax(fixed, ap) - ap])
-    ap, *gains = (
-        weighted_mean(column, datasets.weights.values()) for column in np.reshape(aps, (-1, 1 + len(KINDS))).T
-    )
+    ap, *gains = weighted_mean(np.reshape(aps, (-1, 1 + len(KINDS))), datasets.weights.values())
     kinds = {
         name: ErrorKind(int(alarms), int(misses), float(gain))
         for name, alarms, misses, gain in zip(KINDS, *counts, gains, strict=True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from oodis_metrics.records import Floats, Ints
+from oodis_metrics.records import Bools, Floats, Ints
 from oodis_metrics.scoring.matching import Outcome
 from oodis_metrics.scoring.ranking import Ranking
 
 _COCO_RECALLS = np.linspace(0.0, 1.0, 101)
+_EPSILON = np.spacing(1)
 
 
 class Tally:
@@ -29,6 +30,11 @@ class Tally:
 
     def regions(self, regions: Ints) -> Ints:
         return np.array(len(regions))
+
+    def chosen(self, frames: Ints, choices: Bools) -> Ints:
+        """For each row of ``choices``, how many it picks of the items that lie in ``frames``."""
+        counts: Ints = choices.sum(axis=1)
+        return counts
 
     def predictions(self) -> Ints:
         return np.array(len(self.ranking))
@@ -59,19 +65,21 @@ class WeightedTally(Tally):
     def regions(self, regions: Ints) -> Ints:
         return self.repeats @ np.bincount(self.ranking.region_frame[regions], minlength=self.repeats.shape[1])
 
+    def chosen(self, frames: Ints, choices: Bools) -> Ints:
+        return np.array([self.repeats @ np.bincount(frames[row], minlength=self.repeats.shape[1]) for row in choices])
+
     def predictions(self) -> Ints:
         return self.repeats @ self.ranking.records.prediction_count.astype(np.int64)
 
 
 def average_precision(tally: Tally, outcome: Outcome) -> Floats:
     """The area under the precision-recall curve, NaN without objects. Only a hit adds to it."""
-    objects = tally.regions(outcome.objects)
-    recall_unit = np.maximum(objects, 1)[..., None]
+    objects = _or_nan(tally.regions(outcome.objects))
     if tally.ranking.rules.interpolated:
         hits = tally.before(outcome.hits, outcome.hits + 1)
-        precision = hits / (hits + tally.false_alarms_before(outcome, outcome.hits) + np.spacing(1))
+        precision = hits / (hits + tally.false_alarms_before(outcome, outcome.hits) + _EPSILON)
         envelope = np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
-        recalls_reached = _COCO_RECALLS.searchsorted(hits / recall_unit, "right")
+        recalls_reached = _COCO_RECALLS.searchsorted(hits / objects[..., None], "right")
         area = (envelope * _steps(recalls_reached)).sum(axis=-1) / len(_COCO_RECALLS)
     else:
         # Each hit's trapezoid runs from the point before its tied scores to the point after them.
@@ -81,15 +89,19 @@ def average_precision(tally: Tally, outcome: Outcome) -> Floats:
         precision = np.where(kept > 0, hits / np.maximum(kept, 1), 1.0)
         count = len(outcome.hits)
         heights = (precision[..., :count] + precision[..., count:]) / 2
-        area = (heights * _steps(hits[..., count:])).sum(axis=-1) / recall_unit[..., 0]
+        area = (heights * _steps(hits[..., count:])).sum(axis=-1) / objects
     return np.where(objects > 0, area, np.nan)
 
 
-def recall(tally: Tally, outcome: Outcome, cutoff: Ints) -> Floats:
-    """The share of objects found by a prediction before its frame's ``cutoff``, NaN without objects."""
-    found = outcome.found[outcome.hits < cutoff[tally.ranking.region_frame[outcome.found]]]
-    objects = tally.regions(outcome.objects)
-    return np.where(objects > 0, tally.regions(found) / np.maximum(objects, 1), np.nan)
+def recalls(tally: Tally, outcome: Outcome, cutoffs: Ints) -> Floats:
+    """For each row of ``cutoffs``, the share of objects found before their frame's cutoff; NaN without objects."""
+    frames = tally.ranking.region_frame.take(outcome.found)
+    found = tally.chosen(frames, outcome.hits < cutoffs.take(frames, axis=1))
+    return found / _or_nan(tally.regions(outcome.objects))
+
+
+def _or_nan(counts: Ints) -> Floats:
+    return np.where(counts, counts, np.nan)
 
 
 def _steps(running: Ints) -> Ints:

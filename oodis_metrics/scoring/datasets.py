@@ -74,10 +74,10 @@ class DataSets:
         return alone
 
     def weigh(self, by_dataset: Mapping[str | None, Scores]) -> Scores:
-        return {
-            key: weighted_mean((by_dataset[name][key] for name in self.weights), self.weights.values())
-            for key in score_names(self.options)
-        }
+        keys = score_names(self.options)
+        table = [[by_dataset[name][key] for key in keys] for name in self.weights]
+        means = weighted_mean(np.array(table) if table else np.empty((0, len(keys))), self.weights.values())
+        return dict(zip(keys, means, strict=True))
 
     @cached_property
     def scores(self) -> dict[str, float]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from oodis_metrics.options import Options
 from oodis_metrics.records import Floats
-from oodis_metrics.scoring.curves import Tally, average_precision, recall
+from oodis_metrics.scoring.curves import Tally, average_precision, recalls
 from oodis_metrics.scoring.matching import Outcome, Scope, match
 from oodis_metrics.scoring.ranking import Ranking
 
@@ -31,29 +31,29 @@ def outcomes(ranking: Ranking, scope: Scope | None = None) -> Iterable[Outcome]:
 
 def summarise(tally: Tally, outcomes: Iterable[Outcome]) -> Scores:
     ranking, options = tally.ranking, tally.ranking.options
-    cutoffs = [ranking.cutoff(k) for k in options.max_detection_thresholds]
-    ap, recalls = {}, []
+    cutoffs = np.array([ranking.cutoff(k) for k in options.max_detection_thresholds])
+    ap, ar = {}, []
     for threshold, outcome in zip(_thresholds(options), outcomes, strict=True):
         ap[threshold] = average_precision(tally, outcome)
         if threshold in options.iou_thresholds:
-            recalls.append([recall(tally, outcome, cutoff) for cutoff in cutoffs])
+            ar.append(recalls(tally, outcome, cutoffs))
     values = [
         np.mean([ap[threshold] for threshold in options.iou_thresholds], axis=0),
         ap[options.threshold_near(0.5)],
         ap[options.threshold_near(0.75)],
-        *np.mean(recalls, axis=0),
+        *np.mean(ar, axis=0),
         tally.predictions() / len(ranking.records),
     ]
     return dict(zip(score_names(options), values, strict=True))
 
 
-def weighted_mean(values: Iterable[Floats | float], weights: Iterable[float]) -> Floats:
-    """The mean over data sets, without those whose value is NaN."""
-    table = np.array(list(values), dtype=np.float64).T
-    shares = np.where(np.isnan(table), 0.0, np.array(list(weights), dtype=np.float64))
+def weighted_mean(values: Floats, weights: Iterable[float]) -> Floats:
+    """The mean over data sets, which are the first axis, without those whose value is NaN."""
+    is_defined = ~np.isnan(values.T)
+    shares = is_defined * np.array(list(weights), dtype=np.float64)
     total = shares.sum(axis=-1, keepdims=True)
     shares /= np.where(total > 0, total, 1.0)
-    return np.where(total[..., 0] > 0, np.nansum(table * shares, axis=-1), np.nan)
+    return np.where(total[..., 0] > 0, (np.where(is_defined, values.T, 0.0) * shares).sum(axis=-1), np.nan).T
 
 
 def flatten(overall: Scores, by_dataset: Mapping[str | None, Scores]) -> Scores:
