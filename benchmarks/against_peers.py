@@ -32,8 +32,8 @@ def _row(name, frames, ours, peers, reference, floor=None):
     runs = _installed(peers)
     times, results = race({"ours": ours, **({"floor": floor} if floor else {}), **runs})
     for peer in runs:
-        # MeanAveragePrecision keeps thresholds and results in float32.
-        if abs(results[peer] - reference) > (1e-3 if peer.startswith("Mean") else 1e-12):
+        # MeanAveragePrecision converts boxes and returns results in float32.
+        if abs(results[peer] - reference) > (1e-5 if peer.startswith("Mean") else 1e-12):
             raise AssertionError(f"{name}: {peer} gives AP {results[peer]}, and we give {reference}")
     over_floor = [ratio(times["ours"], times["floor"])] if floor else []
     others = [ratio(times[peer], times["ours"]) if peer in runs else "not run" for peer in peers]

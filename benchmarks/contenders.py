@@ -144,7 +144,9 @@ def vernier(batches, iou_type):
 def mean_average_precision(batches, iou_type, backend):
     from torchmetrics.detection import MeanAveragePrecision
 
-    metric = MeanAveragePrecision(iou_type=iou_type, backend=backend)
+    # Its default grids are rounded to float32, which moves AP where a recall lands on one of their points.
+    grids = {"iou_thresholds": np.linspace(0.5, 0.95, 10).tolist(), "rec_thresholds": np.linspace(0, 1, 101).tolist()}
+    metric = MeanAveragePrecision(iou_type=iou_type, backend=backend, **grids)
     for preds, target in batches:
         metric.update(preds, target)
     return metric.compute()["map"].item()

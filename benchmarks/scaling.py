@@ -6,6 +6,7 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import contenders
+import numpy as np
 import torch
 import workloads
 from timing import ms, peak_mib, race, ratio, table
@@ -42,7 +43,7 @@ def _epoch(frames):
 
 
 def growth(_):
-    results = {frames: _fresh(_epoch, frames) for frames in (10_000, 100_000)}
+    results = {frames: np.median([_fresh(_epoch, frames) for _ in range(3)], axis=0) for frames in (10_000, 100_000)}
     rows = [
         (
             f"{frames:,}",

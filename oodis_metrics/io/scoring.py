@@ -41,7 +41,8 @@ def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:
     if task.reads_pixels:
         # Importing torch takes a while, during which no other thread may use it.
         import oodis_metrics.inputs.tight_boxes  # noqa: F401
-    records = join(list(on_all_cores(reduce, groups, progress and task.reads_pixels)))
+    # Small arrays that stayed in a worker's heap would keep it from reusing its large blocks.
+    records = join([join([part], copy=True) for part in on_all_cores(reduce, groups, progress and task.reads_pixels)])
     if records.region_ignored.all():
         raise FileError(
             f"{labels.path}: the labels of the {len(records)} scored frames hold no object at all, so there is no "

@@ -48,7 +48,8 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
     records, rules = ranking.records, ranking.rules
     counted = ~records.region_ignored if scope is None else ~records.region_ignored & scope.regions
     liable = ranking.used if scope is None else ranking.used & scope.positions
-    objects, suspects = counted.nonzero()[0], liable.nonzero()[0]
+    objects = counted.nonzero()[0]
+    suspects = np.arange(len(liable), dtype=np.int32) if liable.all() else liable.nonzero()[0]
 
     pairs = np.flatnonzero(rules.passes(ranking.pair_value, min(thresholds)))
     pairs = pairs[ranking.used[ranking.pair_position[pairs]]]

@@ -20,7 +20,7 @@ class Ranking:
         self.records = records
         self.options = options
         self.rules = options.rules
-        self.order, self.rising = _stable_sort(0.0 - records.score)
+        self.order, self.rising = _by_falling_score(records.score)
         """The prediction at each position, and its negated score."""
         self.position = np.empty(len(self), np.int32)
         self.position[self.order] = np.arange(len(self), dtype=np.int32)
@@ -45,26 +45,26 @@ class Ranking:
         return np.arange(len(self.records), dtype=np.int32).repeat(self.records.prediction_count).take(self.order)
 
     @cached_property
-    def _positions_by_frame(self) -> Ints:
-        keys = (np.arange(len(self.records), dtype=np.int64) << 32).repeat(self.records.prediction_count)
-        keys |= self.position
-        keys.sort()
-        return keys.astype(np.int32)
-
-    def cutoff(self, k: int) -> Ints:
-        """For each frame, the position before which its ``k`` best predictions lie, and no other of its own."""
-        cutoff = np.full(len(self.records), len(self))
-        crowded = np.flatnonzero(self.records.prediction_count > min(k, len(self)))
-        if len(crowded):
-            cutoff[crowded] = self._positions_by_frame[starts(self.records.prediction_count)[crowded] + k]
-        return cutoff
+    def cutoffs(self) -> Ints:
+        """For each k and frame, the position before which its k best predictions lie, and no other of its own."""
+        counts, limits = self.records.prediction_count, self.options.max_detection_thresholds
+        offsets = np.arange(len(counts)) * len(self)
+        by_frame: Ints = offsets.astype(np.int32 if len(counts) * len(self) < 1 << 31 else np.int64).repeat(counts)
+        by_frame += self.position
+        by_frame.sort()
+        cutoffs, firsts = np.full((len(limits), len(counts)), len(self)), starts(counts)
+        for cutoff, k in zip(cutoffs, (min(k, len(self)) for k in limits), strict=True):
+            crowded = (counts > k).nonzero()[0]
+            cutoff[crowded] = by_frame[firsts[crowded] + k] - offsets[crowded]
+        return cutoffs
 
     @cached_property
     def used(self) -> Bools:
         """Which positions take part in matching."""
         cap = max(self.options.max_detection_thresholds)
         if self.rules.capped and int(self.records.prediction_count.max(initial=0)) > cap:
-            return np.arange(len(self)) < self.cutoff(cap)[self.frame]
+            within: Bools = np.arange(len(self)) < self.cutoffs[-1].take(self.frame)
+            return within
         return np.ones(len(self), bool)
 
     def tie_bounds(self, positions: Ints) -> tuple[Ints, Ints]:
@@ -73,24 +73,26 @@ class Ranking:
         return self.rising.searchsorted(values, "left"), self.rising.searchsorted(values, "right")
 
 
-def _stable_sort(values: Floats) -> tuple[Ints, Floats]:
-    """A stable argsort and the sorted values.
+def _by_falling_score(scores: Floats) -> tuple[Ints, Floats]:
+    """A stable argsort of the negated scores, and those in order.
 
     NumPy sorts integers several times faster than it argsorts, so the index rides in the low bits of
     an integer that sorts as the float does.
     """
-    index_mask = (1 << len(values).bit_length()) - 1
-    bits = values.view(np.int64)
-    keys = bits >> 63
-    keys &= np.iinfo(np.int64).max
-    keys ^= bits
+    index_mask = (1 << len(scores).bit_length()) - 1
+    keys = (0.0 - scores).view(np.int64)
+    scratch = keys >> 63
+    scratch &= np.iinfo(np.int64).max
+    keys ^= scratch
     keys &= ~index_mask
-    keys |= np.arange(len(values))
+    keys |= np.arange(len(scores), dtype=np.int32)
     keys.sort()
     keys &= index_mask
-    result = values.take(keys)
-    if (result[1:] < result[:-1]).any():
-        # Some values differ only in the bits given up. Merge sort mends a nearly sorted array in one pass.
-        mended = result.argsort(kind="stable")
-        return keys[mended], result[mended]
-    return keys, result
+    rising = scores.take(keys, out=scratch.view(np.float64), mode="clip")
+    np.subtract(0.0, rising, out=rising)
+    order = keys.astype(np.int32)
+    if (rising[1:] < rising[:-1]).any():
+        # Some scores differ only in the bits given up. Merge sort mends a nearly sorted array in one pass.
+        mended = rising.argsort(kind="stable")
+        return order[mended], rising[mended]
+    return order, rising

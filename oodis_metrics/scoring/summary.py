@@ -31,7 +31,7 @@ def outcomes(ranking: Ranking, scope: Scope | None = None) -> Iterable[Outcome]:
 
 def summarise(tally: Tally, outcomes: Iterable[Outcome]) -> Scores:
     ranking, options = tally.ranking, tally.ranking.options
-    cutoffs = np.array([ranking.cutoff(k) for k in options.max_detection_thresholds])
+    cutoffs = ranking.cutoffs
     ap, ar = {}, []
     for threshold, outcome in zip(_thresholds(options), outcomes, strict=True):
         ap[threshold] = average_precision(tally, outcome)
