@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,8 @@ class Ranking:
         """For each k and frame, the position before which its k best predictions lie, and no other of its own."""
         counts, limits = self.records.prediction_count, self.options.max_detection_thresholds
         offsets = np.arange(len(counts)) * len(self)
-        by_frame: Ints = offsets.astype(np.int32 if len(counts) * len(self) < 1 << 31 else np.int64).repeat(counts)
+        dtype: Any = np.int32 if len(counts) * len(self) < 1 << 31 else np.int64
+        by_frame = offsets.astype(dtype).repeat(counts)
         by_frame += self.position
         by_frame.sort()
         cutoffs, firsts = np.full((len(limits), len(counts)), len(self)), starts(counts)
