@@ -23,7 +23,7 @@ from oodis_metrics.io.layout import (
     stem_of,
 )
 from oodis_metrics.io.mask_lists import MaskFiles, read_mask_list
-from oodis_metrics.io.pairing import Entry, dataset_without_boxes, pair
+from oodis_metrics.io.pairing import Entry, pair, without_boxes
 from oodis_metrics.io.source import FileError, Source
 from oodis_metrics.options import Options, resolve
 from oodis_metrics.records import FrameKey
@@ -86,11 +86,7 @@ def _box_task(submission: Source, labels: Source, names: list[str], own: set[str
         for name in labels.names
         if name.endswith(BOX_LABEL_SUFFIX) or (name.endswith(".json") and labels.path.suffix == ".json")
     }
-    known = [
-        Entry(dataset_in(name, own), frame, name, labels.where(name))
-        for name, file in label_files.items()
-        for frame in file.frames
-    ]
+    known = _box_entries(labels, label_files, own)
     sets, frames_in_json = {label.dataset for label in known}, {label.image_id for label in known}
     pngs = _png_labels(labels, own)
     known += [png for png in pngs if (png.dataset not in sets if png.dataset else png.image_id not in frames_in_json)]
@@ -98,13 +94,8 @@ def _box_task(submission: Source, labels: Source, names: list[str], own: set[str
         raise FileError(f"{labels.path}: holds no label (*{BOX_LABEL_SUFFIX} or *{LABEL_SUFFIX}).")
 
     results = {name: coco.read_results(submission, name) for name in names}
-    submitted = {name: dataset_in(name, own) for name in results}
-    predicted = [
-        Entry(submitted[name], frame, name, submission.where(name))
-        for name, file in results.items()
-        for frame in file.frames
-    ]
-    pairing = pair(predicted, known, submitted.values())
+    submitted = {dataset_in(name, own) for name in results}
+    pairing = pair(_box_entries(submission, results, own), known, submitted)
     for name, label_name in sorted({(entry.name, label.name) for _, entry, label in pairing.pairs}):
         wanted = label_files[label_name].categories if label_name in label_files else {CATEGORY}
         if others := results[name].categories - wanted - {None}:
@@ -120,16 +111,22 @@ def _box_task(submission: Source, labels: Source, names: list[str], own: set[str
         ids = checked_ids(labels, label.name)
         return pred, {"cityscapes_ids": np.where(ids >= _FIRST_INSTANCE_ID, ids, _ROAD), "size": ids.shape}
 
-    without_boxes = [
-        (dataset_without_boxes(each, pairing, submitted.values()), None, each) for each in pairing.unpredicted
-    ]
-    chosen = [*pairing.pairs, *without_boxes]
+    unmentioned = without_boxes(pairing, submitted)
+    chosen = [*pairing.pairs, *((dataset, None, label) for dataset, label in unmentioned)]
     frames: Readers = {(dataset, label.image_id): partial(read, entry, label) for dataset, entry, label in chosen}
-    if without_boxes:
+    if unmentioned:
         example = pairing.unpredicted[0].image_id
-        pairing.notes.append(f"Labelled frames without any box: {len(without_boxes)}, such as {example!r}.")
+        pairing.notes.append(f"Labelled frames without any box: {len(unmentioned)}, such as {example!r}.")
     reads_pixels = any(label.name not in label_files for _, _, label in chosen)
     return Task(resolve("bbox", box_format="xywh"), frames, reads_pixels, pairing.notes)
+
+
+def _box_entries(source: Source, files: dict[str, coco.BoxFile], own: set[str]) -> list[Entry]:
+    entries = []
+    for name, file in files.items():
+        dataset, where = dataset_in(name, own), source.where(name)
+        entries += [Entry(dataset, frame, name, where) for frame in file.frames]
+    return entries
 
 
 def _png_labels(labels: Source, own: set[str]) -> list[Entry]:

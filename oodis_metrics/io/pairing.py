@@ -102,18 +102,22 @@ def _refuse_misnamed(unlabelled: list[Entry], left: list[Entry], scored: set[str
             )
 
 
-def dataset_without_boxes(label: Entry, pairing: Pairing, submitted: Collection[str | None]) -> str | None:
-    """The data set of a labelled frame that a file of boxes does not mention: that of the labels beside it."""
-    if label.dataset is not None:
-        return label.dataset
-    neighbours = {dataset for dataset, _, other in pairing.pairs if _place(other) == _place(label)}
-    datasets = neighbours if pairing.pairs else set(submitted)
-    if len(datasets) != 1:
-        raise FileError(
-            f"{label.where}: has no box, and nothing tells whether it is of a submitted data set. "
-            "Put each set's labels in a folder with the set's name."
-        )
-    return datasets.pop()
+def without_boxes(pairing: Pairing, submitted: Collection[str | None]) -> list[tuple[str | None, Entry]]:
+    """The labelled frames that no file of boxes mentions, each in its own data set or that of the labels beside it."""
+    neighbours = defaultdict(set)
+    for dataset, _, label in pairing.pairs:
+        neighbours[_place(label)].add(dataset)
+    frames = []
+    for label in pairing.unpredicted:
+        beside = neighbours[_place(label)] if pairing.pairs else set(submitted)
+        datasets = beside if label.dataset is None else {label.dataset}
+        if len(datasets) != 1:
+            raise FileError(
+                f"{label.where}: has no box, and nothing tells whether it is of a submitted data set. "
+                "Put each set's labels in a folder with the set's name."
+            )
+        frames.append((next(iter(datasets)), label))
+    return frames
 
 
 def _place(label: Entry) -> object:
