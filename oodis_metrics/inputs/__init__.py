@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import needs_pixels, read_boxes
+from oodis_metrics.inputs.boxes import needs_pixels, read_boxes, without_pixels
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.boxes import BoxBatch, as_records, box_records, with_ignore_pixels
 from oodis_metrics.records import Records, join
@@ -67,9 +67,7 @@ def read(preds: Predictions, target: Frames, dataset: str | None, options: Optio
 
 
 def _boxes_and_pixels(frame: Batch) -> Records:
-    from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
-
-    frame, ignore = boxes_from_pixels(frame)
+    frame, ignore = without_pixels(frame)
     boxes = read_boxes(frame)
     records = box_records(boxes, frame.options)
     return records if ignore is None else with_ignore_pixels(records, boxes.predictions, ignore)

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.columns import Side
 from oodis_metrics.overlap.boxes import BoxBatch
 from oodis_metrics.records import Bools, Floats
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Far beyond any image, and small enough that no area overflows.
 MAX_COORDINATE = 1e15
@@ -23,6 +28,15 @@ def needs_pixels(batch: Batch) -> bool:
         if "masks" in side.keys
         for item in side.items
     )
+
+
+def without_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
+    """A batch of one frame with boxes on both sides, and its ignore pixels. Only pixels make it import torch."""
+    if not needs_pixels(frame):
+        return frame, None
+    from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
+
+    return boxes_from_pixels(frame)
 
 
 def read_boxes(batch: Batch) -> BoxBatch:

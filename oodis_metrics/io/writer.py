@@ -19,7 +19,7 @@ from typing import IO, Any
 import numpy as np
 
 from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import needs_pixels, read_predicted_boxes
+from oodis_metrics.inputs.boxes import read_predicted_boxes, without_pixels
 from oodis_metrics.io.layout import (
     CATEGORY,
     DATASETS,
@@ -166,10 +166,7 @@ def encode_frame(dataset: str, image_name: PathLike, pred: Any, options: Options
 
 
 def _boxes(frame: Batch) -> tuple[list[float], list[Any]]:
-    if needs_pixels(frame):
-        from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
-
-        frame, _ = boxes_from_pixels(frame)
+    frame, _ = without_pixels(frame)
     scores, boxes, _ = read_predicted_boxes(frame)
     return scores.tolist(), boxes.T.tolist()
 

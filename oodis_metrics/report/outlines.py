@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from oodis_metrics.inputs import to_records
 from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import needs_pixels, read_boxes
+from oodis_metrics.inputs.boxes import read_boxes, without_pixels
 from oodis_metrics.inputs.columns import as_array
 from oodis_metrics.options import Options
 from oodis_metrics.records import Bools, Floats
@@ -120,11 +120,7 @@ def _cut_out(masks: Regions, chosen: dict[int, int]) -> dict[int, Outline]:
 
 
 def _box_outlines(frame: Batch, _predictions: set[int], _regions: set[int]) -> _Read:
-    ignore = None
-    if needs_pixels(frame):
-        from oodis_metrics.inputs.tight_boxes import boxes_from_pixels
-
-        frame, ignore = boxes_from_pixels(frame)
+    frame, ignore = without_pixels(frame)
     boxes = read_boxes(frame)
     found, objects = (dict(enumerate(map(Outline, each.T))) for each in (boxes.predictions, boxes.objects))
     return found, objects, ignore, None if ignore is None else (ignore.shape[0], ignore.shape[1])
