@@ -13,6 +13,9 @@ from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.inputs.rle import read_rles
 from oodis_metrics.overlap.label_map import LabelMap, Segments
 from oodis_metrics.overlap.stack import MaskStack
+from oodis_metrics.overlap.tables import Origin, table_of
+
+ORIGIN = Origin(0, "masks")
 
 
 def cropped(masks):
@@ -68,6 +71,12 @@ MASK_FORMS = TENSOR_FORMS | {
 }
 
 
+def shared_pixels(regions, masks):
+    shared = np.zeros((len(regions), len(masks)), np.int64)
+    regions.add_shared(masks, np.arange(len(regions)), shared)
+    return shared.tolist()
+
+
 def changed(frames, key, change):
     return [{**frame, key: change(frame[key])} for frame in frames]
 
@@ -93,27 +102,27 @@ def test_counts_and_boxes_equal_plain_sums(form, size):
     density = torch.tensor([0, 0.002, 0.5, 0.99, 1, 1])[:, None, None]
     masks = torch.rand(6, *size, generator=generator) < density
     masks[5, :, : size[1] // 3] = False
-    stack = MaskStack(TENSOR_FORMS[form](masks).detach())
+    stack = table_of([MaskStack(TENSOR_FORMS[form](masks).detach(), ORIGIN)])
     ids = torch.randint(3, size, generator=generator).sort(dim=1).values
     assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
     assert stack.boxes().tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
     for regions, planes in (
         (stack, masks),
-        (LabelMap(Segments(ids), [2, 0, 9]), ids == torch.tensor([2, 0, 9])[:, None, None]),
+        (table_of([LabelMap(Segments(ids), [2, 0, 9], ORIGIN)]), ids == torch.tensor([2, 0, 9])[:, None, None]),
     ):
-        assert regions.shared_pixels(stack).tolist() == (planes[:, None] & masks).sum((2, 3)).tolist()
+        assert shared_pixels(regions, stack) == (planes[:, None] & masks).sum((2, 3)).tolist()
 
 
 def test_an_expanded_stack():
     plane = torch.from_numpy(cases.rectangle((16, 24), 3, 4, 5, 6))
-    stack = MaskStack(plane.expand(3, 16, 24))
-    assert stack.shared_pixels(stack).tolist() == [[30] * 3] * 3
+    stack = table_of([MaskStack(plane.expand(3, 16, 24), ORIGIN)])
+    assert shared_pixels(stack, stack) == [[30] * 3] * 3
 
 
 def test_rle_areas_equal_pycocotools_for_more_than_255_masks():
     rng = np.random.default_rng(0)
     masks = rng.random((300, 9, 11)) < rng.choice([0, 0.02, 0.5, 1], (300, 1, 1))
-    assert read_rles(cases.to_rles(masks), "masks").areas.tolist() == masks.sum((1, 2)).tolist()
+    assert table_of([read_rles(cases.to_rles(masks), ORIGIN)]).areas.tolist() == masks.sum((1, 2)).tolist()
 
 
 @pytest.mark.parametrize("options", [{}, {"protocol": "coco"}, {"iou_type": "bbox"}], ids=str)

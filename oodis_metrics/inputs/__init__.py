@@ -60,9 +60,9 @@ def read(preds: Predictions, target: Frames, dataset: str | None, options: Optio
         from oodis_metrics.inputs.masks import read_masks
         from oodis_metrics.overlap.masks import mask_records
 
-        return join([mask_records(read_masks(frame), options) for frame in batch.frames()])
+        return join([mask_records(frames, options) for frames in read_masks(batch)])
     if needs_pixels(batch):
-        return join([_boxes_and_pixels(frame) for frame in batch.frames()])
+        return join([_boxes_and_pixels(batch.part(index, index + 1)) for index in range(len(batch.keys))])
     return read_boxes(batch)
 
 

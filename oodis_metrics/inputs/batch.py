@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,21 @@ from oodis_metrics.inputs.model_outputs import as_prediction
 from oodis_metrics.options import Options, is_integer
 from oodis_metrics.records import Bools, Floats, FrameKey, ImageId
 
-Labels = tuple[NDArray[Any], list[int]] | None
+
+class Labels(NamedTuple):
+    column: NDArray[Any]
+    counts: list[int]
+    """Of each frame, or -1 where it has none."""
+    firsts: list[int]
+    """Each frame's first row, and the end."""
+
+    @classmethod
+    def of(cls, given: tuple[NDArray[Any], list[int]] | None) -> Labels | None:
+        return given and cls(*given, list(accumulate((max(count, 0) for count in given[1]), initial=0)))
+
+    def part(self, first: int, end: int) -> Labels | None:
+        counts = self.counts[first:end]
+        return Labels.of((self.column[self.firsts[first] : self.firsts[end]], counts) if max(counts) >= 0 else None)
 
 
 @dataclass
@@ -23,14 +38,16 @@ class Batch:
     target: Side
     keys: list[FrameKey]
     options: Options
-    pred_labels: Labels
-    target_labels: Labels
+    pred_labels: Labels | None
+    target_labels: Labels | None
 
-    def frames(self) -> Iterator[Batch]:
-        """Each frame as a batch of one."""
-        labels = (_by_frame(labels, len(self.keys)) for labels in (self.pred_labels, self.target_labels))
-        for index, (key, pred_labels, target_labels) in enumerate(zip(self.keys, *labels, strict=True)):
-            yield Batch(self.preds.one(index), self.target.one(index), [key], self.options, pred_labels, target_labels)
+    def part(self, first: int, end: int) -> Batch:
+        """These frames as a batch, whose messages name them as the whole batch does."""
+        if end - first == len(self.keys):
+            return self
+        preds, target = self.preds.part(first, end), self.target.part(first, end)
+        labels = (labels and labels.part(first, end) for labels in (self.pred_labels, self.target_labels))
+        return Batch(preds, target, self.keys[first:end], self.options, *labels)
 
     def anomalies(self, side: Side, counts: list[int]) -> Bools | None:
         """Which of a side's instances are anomalies; None for all."""
@@ -39,9 +56,9 @@ class Batch:
         if labels is None:
             return None
         if wanted is None:
-            side.aligned("labels", labels, counts, 0)
+            side.aligned("labels", (labels.column, labels.counts), counts, 0)
             return None
-        return side.aligned("labels", (np.isin(labels[0], wanted), labels[1]), counts, True)
+        return side.aligned("labels", (np.isin(labels.column, wanted), labels.counts), counts, True)
 
     def crowd(self, counts: list[int]) -> Bools:
         given = self.target.optional("iscrowd")
@@ -84,7 +101,8 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
                 )
     pred_side, target_side = Side("preds", preds, first), Side("target", target, first)
     keys = _keys(target_side, None if dataset is None else _dataset(dataset, "`dataset`"))
-    batch = Batch(pred_side, target_side, keys, options, pred_side.optional("labels"), target_side.optional("labels"))
+    labels = Labels.of(pred_side.optional("labels")), Labels.of(target_side.optional("labels"))
+    batch = Batch(pred_side, target_side, keys, options, *labels)
     if options.anomaly_labels is None and (batch.pred_labels or batch.target_labels):
         _check_one_label(batch)
     return batch
@@ -127,9 +145,9 @@ def _image_id(value: Any, target: Side, index: int) -> ImageId:
 
 def _check_one_label(batch: Batch) -> None:
     given = [
-        (side, *labels)
+        (side, labels.column, labels.counts)
         for side, labels in ((batch.preds, batch.pred_labels), (batch.target, batch.target_labels))
-        if labels is not None and len(labels[0])
+        if labels is not None and len(labels.column)
     ]
     for side, column, counts in given:
         differs = column != given[0][1][0]
@@ -140,11 +158,3 @@ def _check_one_label(batch: Batch) -> None:
                 '`anomaly_labels` to those that mean an anomaly, or drop the "labels" key to score every instance.'
             )
             raise side.refuse("labels", [max(count, 0) for count in counts], differs, column, remedy)
-
-
-def _by_frame(labels: Labels, frames: int) -> list[Labels]:
-    if labels is None:
-        return [None] * frames
-    column, counts = labels
-    parts = np.split(column, np.maximum(counts, 0).cumsum()[:-1])
-    return [None if count < 0 else (part, [count]) for part, count in zip(parts, counts, strict=True)]

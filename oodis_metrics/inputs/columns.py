@@ -39,8 +39,8 @@ class Side:
         item = item_name(self.name, self.first, index)
         return item if key is None else f'{item}["{key}"]'
 
-    def one(self, index: int) -> Side:
-        return Side(self.name, [self.items[index]], None if self.first is None else self.first + index)
+    def part(self, first: int, end: int) -> Side:
+        return Side(self.name, self.items[first:end], None if self.first is None else self.first + first)
 
     def has(self, *keys: str) -> bool:
         return not self.keys.isdisjoint(keys) and any(item.get(key) is not None for key in keys for item in self.items)
@@ -82,10 +82,14 @@ class Side:
 
     def check_counts(self, key: str, lengths: list[int], counts: list[int]) -> None:
         if lengths != counts:
-            index = next(index for index, count in enumerate(counts) if lengths[index] != count)
+            for index, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+                self.check_count(key, index, length, count)
+
+    def check_count(self, key: str, index: int, length: int, count: int) -> None:
+        if length != count:
             what = "scores" if self.name.startswith("pred") else "objects"
             raise ValueError(
-                f"{self.where(index, key)} has {lengths[index]} entries, but the frame has {counts[index]} {what}. "
+                f"{self.where(index, key)} has {length} entries, but the frame has {count} {what}. "
                 "Give one entry for each, and filter all keys alike."
             )
 

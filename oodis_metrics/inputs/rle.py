@@ -8,11 +8,13 @@ from typing import Any
 from pycocotools import mask as coco_mask
 
 from oodis_metrics.options import is_integer
-from oodis_metrics.overlap.rle import MAX_PIXELS, DamagedRle, Rles
+from oodis_metrics.overlap.rle import Rles
+from oodis_metrics.overlap.rle_strings import MAX_PIXELS, DamagedRle, decode
+from oodis_metrics.overlap.tables import Origin
 
 
-def read_rles(masks: Sequence[Any], where: str) -> Rles:
-    sizes, counts = [], []
+def read_rles(masks: Sequence[Any], origin: Origin) -> Rles:
+    where, sizes, counts = origin.where, [], []
     try:
         for mask in masks:
             height, width = mask["size"]
@@ -28,15 +30,18 @@ def read_rles(masks: Sequence[Any], where: str) -> Rles:
         raise ValueError(
             f"{where} has the sizes {sorted(set(sizes))}. Give each RLE the frame's [H, W], under {MAX_PIXELS} pixels."
         )
-    strings = [each if type(each) is bytes else _compressed(each, size) for each in counts]
-    try:
-        return Rles(size, strings)
-    except DamagedRle:
-        index = next(index for index, string in enumerate(strings) if _is_damaged(string, size))
-        raise ValueError(
-            f"{where}[{index}] is no RLE of size {list(size)}: its counts are damaged or do not add up to H x W. "
-            "Encode the mask again with `pycocotools.mask.encode`."
-        ) from None
+    return Rles(size, [each if type(each) is bytes else _compressed(each, size) for each in counts], origin)
+
+
+def damage_error(sources: Sequence[Rles]) -> ValueError:
+    """The error for the first damaged string."""
+    rles, index = next(
+        (rles, index) for rles in sources for index, string in enumerate(rles.strings) if _is_damaged(string, rles.size)
+    )
+    return ValueError(
+        f"{rles.origin.where}[{index}] is no RLE of size {list(rles.size)}: its counts are damaged or do not add up "
+        "to H x W. Encode the mask again with `pycocotools.mask.encode`."
+    )
 
 
 def _compressed(counts: Any, size: tuple[int, int]) -> bytes:
@@ -51,7 +56,7 @@ def _compressed(counts: Any, size: tuple[int, int]) -> bytes:
 
 def _is_damaged(string: bytes, size: tuple[int, int]) -> bool:
     try:
-        Rles(size, [string])
+        decode([string], size[0] * size[1])
     except DamagedRle:
         return True
     return False

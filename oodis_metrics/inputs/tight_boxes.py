@@ -9,27 +9,22 @@ from torch import Tensor
 
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.columns import Side
-from oodis_metrics.inputs.masks import frame_size, read_ignore, read_mask_parts, read_regions
+from oodis_metrics.inputs.masks import as_truth, read_mask_tables, read_target
 from oodis_metrics.records import Floats
 
 
 def boxes_from_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
     """A batch of one frame with boxes on each side that had only pixels, and its ignore pixels."""
     preds, target, box_format = frame.preds, frame.target, frame.options.box_format
-    has_regions = target.has("instance_map", "cityscapes_ids") or (target.has("masks") and not target.has("boxes"))
-    truth = read_regions(frame, None) if has_regions else None
-    ignore = read_ignore(target, None)
-    size = frame_size(target, None if truth is None else truth.regions, ignore)
-
+    has_objects = target.has("instance_map", "cityscapes_ids") or (target.has("masks") and not target.has("boxes"))
+    pixels = read_target(frame, 0, 0, None, has_objects)
+    truth = as_truth([pixels])
     if preds.has("masks") and not preds.has("boxes"):
-        parts = [part.boxes() for part in read_mask_parts(frame, preds.scores()[1], size)]
+        parts = [part.boxes() for part in read_mask_tables(frame, preds.scores()[1], [pixels.size])]
         frame = replace(frame, preds=_with_boxes(preds, parts, box_format))
-    if truth is None:
-        return frame, None if ignore is None else ignore.plane(0)
-    if not target.has("boxes"):
-        parts = [] if truth.regions is None else [truth.regions.boxes()[truth.instance]]
-        frame = replace(frame, target=_with_boxes(target, parts, box_format))
-    return frame, replace(truth, ignore=ignore).ignore_plane(truth.void.nonzero()[0])
+    if has_objects and not target.has("boxes"):
+        frame = replace(frame, target=_with_boxes(target, [truth.boxes()[truth.instance]], box_format))
+    return frame, truth.joint_plane(truth.void.nonzero()[0])
 
 
 def _with_boxes(side: Side, parts: list[Floats], box_format: str) -> Side:

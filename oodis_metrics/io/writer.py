@@ -177,7 +177,7 @@ def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
     shape = tuple(getattr(frame.preds.values("masks")[0], "shape", ()))
     size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
     all_scores, pngs = [], []
-    for masks, kept, scores in read_predicted_masks(frame, None):
+    for masks, kept, scores in read_predicted_masks(frame, [None]):
         size = masks.size
         all_scores += scores.tolist()
         if len(all_scores) > MAX_MASKS_PER_FRAME:

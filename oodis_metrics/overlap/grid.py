@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from oodis_metrics.records import Ints
+from oodis_metrics.records import Bools, Ints
 
 _BEST_LENGTH = 512
 # A sum of up to 127 words of 0/1 bytes holds a count in each byte, and leaves its high bit clear.
@@ -42,11 +42,15 @@ class Grid:
         """Where each run of a row is read from."""
         return np.minimum(np.arange(self.per_row) * self.length, self.width - self.length)
 
-    @cached_property
-    def capacity(self) -> Ints:
-        """The pixels of each run of the frame."""
-        row = np.array([*[self.length] * (self.per_row - 1), self.length - self.excess], np.int16)
-        return np.tile(row, self.height)
+    def is_last(self, run: Ints) -> Bools:
+        """Which of these runs end their row."""
+        # NumPy divides several times faster than it takes a remainder.
+        is_last: Bools = run // self.per_row * self.per_row + (self.per_row - 1) == run
+        return is_last
+
+    def capacity(self, run: Ints) -> Ints | int:
+        """The pixels of these runs."""
+        return self.length - self.excess * self.is_last(run) if self.excess else self.length
 
     def run_at(self, pixel: Ints) -> Ints:
         """The run of each pixel, with both counted row by row, through any number of frames."""

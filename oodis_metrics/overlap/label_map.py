@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oodis_metrics.overlap.dense import Dense, signed, upload
 from oodis_metrics.overlap.grid import grid_of
-from oodis_metrics.overlap.runs import Runs, upload
-from oodis_metrics.overlap.stack import signed
-from oodis_metrics.records import Ints
+from oodis_metrics.overlap.runs import Runs
+from oodis_metrics.overlap.tables import Origin
+from oodis_metrics.records import Ints, starts
 
 
 class Segments:
@@ -38,13 +39,12 @@ class Segments:
         self.stored_values = signed(torch.from_numpy(values)).to(self.labels.dtype)
 
 
-class LabelMap(Runs):
+class LabelMap(Dense):
     """One region for each of the chosen values. A value that the map lacks gives an empty region."""
 
     disjoint = True
 
-    def __init__(self, segments: Segments, values: Sequence[int]) -> None:
-        self._segments, self._chosen = segments, values
+    def __init__(self, segments: Segments, values: Sequence[int], origin: Origin) -> None:
         place = {value: index for index, value in enumerate(segments.values)}
         # The narrowest type that keeps the values apart makes every later look cheap.
         stored = segments.stored_values
@@ -52,17 +52,23 @@ class LabelMap(Runs):
         dtype = next((dtype for dtype in narrow if len(set(stored.to(dtype).tolist())) == len(stored)), stored.dtype)
         self._labels = segments.labels.to(dtype)
         self._values = stored.to(dtype)[[place.get(value, 0) for value in values]].to(self._labels.device)
-        super().__init__(self._labels.expand(len(values), -1, -1))
+        super().__init__(self._labels.expand(len(values), -1, -1), origin, self._labels.nbytes)
 
-    def _pieces(self) -> tuple[Ints, Ints]:
-        segments, place = self._segments, {value: index for index, value in enumerate(self._chosen)}
-        region = np.array([place.get(value, -1) for value in segments.values])[segments.value_index]
-        chosen = (region >= 0).nonzero()[0]
-        keys = region[chosen] * self.grid.runs + segments.run[chosen]
-        order = keys.argsort(kind="stable")
-        keys = keys[order]
-        firsts = np.diff(keys, prepend=-1).nonzero()[0]
-        return keys[firsts], np.add.reduceat(segments.pixels[chosen[order]], firsts)
+        chosen = {value: index for index, value in enumerate(values)}
+        region = np.array([chosen.get(value, -1) for value in segments.values]).take(segments.value_index)
+        kept = (region >= 0).nonzero()[0]
+        self._segment_piece = region.take(kept) * self.grid.runs + segments.run.take(kept)
+        self._segment_pixels = segments.pixels.take(kept)
+        self._is_present = [value in place for value in values]
+
+    @classmethod
+    def table(cls, sources: Sequence[LabelMap]) -> Runs:
+        firsts = starts([len(each) * each.grid.runs for each in sources])
+        index = np.concatenate([each._segment_piece + first for each, first in zip(sources, firsts, strict=True)])
+        order = index.argsort(kind="stable")
+        index, pixels = index.take(order), np.concatenate([each._segment_pixels for each in sources]).take(order)
+        begins = np.diff(index, prepend=-1).nonzero()[0]
+        return Runs(sources, index.take(begins), np.add.reduceat(pixels, begins))
 
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
         wanted = self._values.index_select(0, upload(index // self.grid.runs, self.device))
@@ -70,4 +76,4 @@ class LabelMap(Runs):
         return values.sub_(wanted[:, None]).bool().logical_not_()
 
     def plane(self, region: int) -> Tensor:
-        return (self._labels == self._values[region]) & bool(self.areas[region])
+        return (self._labels == self._values[region]) & self._is_present[region]

@@ -1,63 +1,26 @@
-"""One frame's masks to records, whatever form each side has."""
+"""The masks of some frames to records, whatever form each side has."""
 
 from __future__ import annotations
 
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import reduce
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.runs import Runs
-from oodis_metrics.overlap.stack import MaskStack
-from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records
-
-Regions = Runs | Rles
-
-_STACK_BYTES = 1 << 24
-
-
-@dataclass
-class Truth:
-    """A frame's ground truth. Regions that are none of the three kinds are inliers."""
-
-    regions: Regions | None
-    instance: Bools
-    crowd: Bools
-    void: Bools
-    sizes: Floats
-    """The size of each region, where positive."""
-    ignore: Regions | None
-    """Further ignore pixels, as one region."""
-
-    @property
-    def areas(self) -> Ints:
-        return np.empty(0, np.int64) if self.regions is None else self.regions.areas
-
-    def roles(self, options: Options) -> tuple[Ints, Ints]:
-        """The regions that get a record of their own, and those that join the ignore pixels."""
-        floor = options.min_area if options.rules.keeps_empty_masks else max(1, options.min_area)
-        pooled = self.void | (self.instance & (self.areas < floor))
-        if options.rules.pools_ignore:
-            pooled |= self.crowd
-        return ((self.instance | self.crowd) & ~pooled).nonzero()[0], (pooled & (self.areas > 0)).nonzero()[0]
-
-    def ignore_plane(self, pooled: Ints) -> Tensor | None:
-        """The ignore pixels together with the ``pooled`` regions."""
-        sources = [(self.ignore, 0), *((self.regions, region) for region in pooled.tolist())]
-        planes = (source.plane(index) for source, index in sources if source is not None)
-        first = next(planes, None)
-        return None if first is None else reduce(lambda a, b: a | b.to(a.device), planes, first)
+from oodis_metrics.overlap.stack import stacked
+from oodis_metrics.overlap.tables import Source, Table, alike, table_of
+from oodis_metrics.overlap.truth import Truth
+from oodis_metrics.records import Floats, FrameKey, Ints, Records, starts
 
 
 class MaskPart(NamedTuple):
-    masks: Regions
+    masks: Table[Any]
     kept: Ints
     """Those that count as predictions."""
     scores: Floats
@@ -65,84 +28,98 @@ class MaskPart(NamedTuple):
 
 
 @dataclass
-class MaskFrame:
-    """Checked masks of one frame."""
+class MaskFrames:
+    """Checked masks of a few frames."""
 
-    key: FrameKey
+    keys: list[FrameKey]
     predictions: Iterable[MaskPart]
     """In parts, so that they need not all be in memory at once."""
     truth: Truth
 
 
-def mask_records(frame: MaskFrame, options: Options) -> Records:
-    truth = frame.truth
+def mask_records(frames: MaskFrames, options: Options) -> Records:
+    """Each frame's regions are its objects and crowds, and last its ignore pixels."""
+    truth, count = frames.truth, len(frames.keys)
     own, pooled = truth.roles(options)
-    ignore = truth.ignore
-    if len(pooled) and truth.regions is not None and (ignore is not None or not truth.regions.disjoint):
-        # These may overlap, and a pixel must count once.
-        ignore, pooled = _union(truth, pooled), pooled[:0]
+    region_count = np.bincount(truth.frame[own], minlength=count) + 1
+    first_region, own_record = starts(region_count), np.arange(len(own)) + truth.frame[own]
+    # A row is a region's number within its frame's records, or -1.
+    rows, ignore_row = np.full(len(truth.frame), -1), region_count - 1
+    unions = list(map(table_of, alike(truth.unions(pooled))))
+    for union in unions:
+        pooled = pooled[~np.isin(truth.frame[pooled], union.frame)]
+    rows[own], rows[pooled] = own_record - first_region[truth.frame[own]], ignore_row[truth.frame[pooled]]
+    end = 0
+    sides = [(table, rows[end : (end := end + len(table))]) for table in truth.tables]
+    sides += [(union, ignore_row[union.frame]) for union in unions]
 
-    parts = [(np.empty(0), np.empty(0), np.empty((len(own) + 1, 0)))]
-    for masks, kept, scores in frame.predictions:
-        overlaps = np.zeros((len(own) + 1, len(masks)))
-        if truth.regions is not None and len(own) + len(pooled):
-            shared = _shared_pixels(truth.regions, masks)
-            overlaps[:-1], overlaps[-1] = shared[own], shared[pooled].sum(axis=0)
-        if ignore is not None:
-            overlaps[-1] = _shared_pixels(ignore, masks)[0]
-        parts.append((scores, masks.areas[kept].astype(np.float64), overlaps[:, kept]))
+    region_area, sizes = np.zeros((2, len(own) + count))
+    for table, table_rows in sides:
+        used = table_rows >= 0
+        np.add.at(region_area, (first_region[table.frame] + table_rows)[used], table.areas[used])
+    is_ignored = np.ones(len(region_area), bool)
+    sizes[own_record], is_ignored[own_record] = truth.sizes[own], truth.crowd[own]
 
-    scores, areas, overlaps = (np.concatenate(columns, axis=-1) for columns in zip(*parts, strict=True))
-    region, prediction = overlaps.nonzero()
-    ignore_area = truth.areas[pooled].sum() if ignore is None else ignore.areas[0]
-    region_area = np.concatenate((truth.areas[own], [ignore_area]), dtype=np.float64)
-    sizes = np.concatenate((truth.sizes[own], [0.0]))
-    fingerprint = zlib.crc32(region_area.tobytes())
-    if truth.regions is not None and frame.key[1] is not None:
-        fingerprint = zlib.crc32(truth.regions.signature(), fingerprint)
+    empty, earlier = np.empty(0, np.int64), 0
+    parts: list[tuple[Any, ...]] = [(empty, np.empty(0), empty, empty, empty, empty)]
+    for masks, kept, scores in frames.predictions:
+        shared = np.zeros((region_count.max(), len(masks)), np.int64)
+        for table, table_rows in sides:
+            _add_shared(table, masks, table_rows, shared)
+        shared, frame = shared.take(kept, axis=1), masks.frame[kept]
+        row, column = shared.nonzero()
+        pairs = column + earlier, first_region[frame[column]] + row, shared[row, column]
+        parts.append((frame, scores, masks.areas[kept], *pairs))
+        earlier += len(kept)
+    frame, scores, areas, prediction, region, overlap = map(np.concatenate, zip(*parts, strict=True))
     return Records(
-        keys=[frame.key],
-        fingerprint=np.array([fingerprint], np.uint32),
-        prediction_count=np.array([len(scores)]),
-        region_count=np.array([len(region_area)]),
+        keys=frames.keys,
+        fingerprint=_fingerprints(frames, region_area, region_count),
+        prediction_count=np.bincount(frame, minlength=count),
+        region_count=region_count,
         score=scores,
-        area=areas,
+        area=areas.astype(np.float64),
         region_area=region_area,
         region_size=np.where(sizes > 0, sizes, region_area),
-        region_ignored=np.concatenate((truth.crowd[own], [True])),
+        region_ignored=is_ignored,
         pair_prediction=prediction,
         pair_region=region,
-        pair_overlap=overlaps[region, prediction],
+        pair_overlap=overlap.astype(np.float64),
     )
 
 
-def stacked(planes: Iterable[Tensor]) -> Iterator[Tensor]:
-    """Planes of one size as stacks of bounded memory."""
-    group: list[Tensor] = []
-    for plane in planes:
-        if group and (len(group) * plane.nbytes >= _STACK_BYTES or plane.dtype != group[0].dtype):
-            yield torch.stack(group)
-            group = []
-        group.append(plane)
-    if group:
-        yield torch.stack(group)
+def _fingerprints(frames: MaskFrames, region_area: Floats, region_count: Ints) -> np.ndarray:
+    end, objects = 0, frames.truth.objects
+    hashes = [zlib.crc32(region_area[end : (end := end + count)].tobytes()) for count in region_count.tolist()]
+    for table in frames.truth.tables:
+        # Only a frame with an id is ever compared with another.
+        named = {
+            number: frame
+            for number, source in enumerate(table.sources)
+            if source is objects[frame := source.origin.frame] and frames.keys[frame][1] is not None
+        }
+        for frame, signature in zip(named.values(), table.signatures(list(named)) if named else (), strict=True):
+            hashes[frame] = zlib.crc32(signature, hashes[frame])
+    return np.array(hashes, np.uint32)
 
 
-def _union(truth: Truth, pooled: Ints) -> Regions | None:
-    regions, ignore = truth.regions, truth.ignore
-    if isinstance(regions, Rles) and not isinstance(ignore, Runs):
-        strings = [regions.strings[region] for region in pooled] + ([] if ignore is None else ignore.strings)
-        return Rles.union(regions.size, strings)
-    plane = truth.ignore_plane(pooled)
-    return None if plane is None else MaskStack(plane[None])
+def _add_shared(truth: Table[Any], masks: Table[Any], rows: Ints, shared: Ints) -> None:
+    """Where the forms differ, the ground truth changes form."""
+    if truth.size != masks.size or truth.frames[0] > masks.frames[-1] or truth.frames[-1] < masks.frames[0]:
+        return
+    rows = np.where((truth.frame >= masks.frames[0]) & (truth.frame <= masks.frames[-1]), rows, -1)
+    if type(truth) is type(masks) and getattr(truth, "device", None) == getattr(masks, "device", None):
+        truth.add_shared(masks, rows, shared)
+        return
+    regions, end = (rows >= 0).nonzero()[0], 0
+    for table in map(table_of, alike(_converted(truth, regions, masks))):
+        table.add_shared(masks, rows[regions[end : (end := end + len(table))]], shared)
 
 
-def _shared_pixels(regions: Regions, predictions: Regions) -> Ints:
-    """``(len(regions), len(predictions))``. Where the forms differ, the ground truth changes form."""
-    planes = map(regions.plane, range(len(regions)))
-    if isinstance(predictions, Rles):
-        return (regions if isinstance(regions, Rles) else Rles.encode(regions.size, planes)).shared_pixels(predictions)
-    if isinstance(regions, Runs) and regions.device == predictions.device:
-        return regions.shared_pixels(predictions)
-    stacks = stacked(plane.to(predictions.device) for plane in planes)
-    return np.concatenate([MaskStack(stack).shared_pixels(predictions) for stack in stacks])
+def _converted(truth: Table[Any], regions: Ints, like: Table[Any]) -> Iterator[Source]:
+    for origin, own in groupby(regions.tolist(), lambda region: truth.locate(region)[0].origin):
+        planes = map(truth.plane, own)
+        if isinstance(like, Runs):
+            yield from stacked((plane.to(like.device) for plane in planes), origin)
+        else:
+            yield Rles.encode(truth.size, planes, origin)

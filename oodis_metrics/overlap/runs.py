@@ -10,139 +10,120 @@ calls cost a fraction of a kernel launch.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.grid import add_bytes, grid_of
-from oodis_metrics.records import Floats, Ints, ranges, starts
+from oodis_metrics.overlap.dense import Dense, count_pixels, upload
+from oodis_metrics.overlap.tables import Table
+from oodis_metrics.records import Bools, Floats, Ints
 
 _BYTE_MAX = 255
 _PAIRS_AT_ONCE = 1 << 20
 
 
-class Runs(ABC):
-    """Regions of one frame, known by their pieces and able to fetch any piece's pixels.
+class Runs(Table[Dense]):
+    """Dense regions, known by their pieces."""
 
-    A piece's index is ``region * grid.runs + run``, and the pieces are sorted by it.
-    """
+    def __init__(self, sources: Sequence[Dense], index: Ints, pixels: Ints) -> None:
+        """The pieces are sorted by their ``index``, in which the regions count through all sources."""
+        super().__init__(sources)
+        self.grid, self.device = sources[0].grid, sources[0].device
+        self.index, self.pixels = index, pixels
+        self.region = index // self.grid.runs
+        self.is_partial = pixels < self.grid.capacity(index)
+        self._bounds = index.searchsorted(np.arange(len(self) + 1) * self.grid.runs)
+        present = (self._bounds[1:] > self._bounds[:-1]).nonzero()[0]
+        self.areas = np.zeros(len(self), np.int64)
+        self.areas[present] = np.add.reduceat(pixels, self._bounds[present], dtype=np.int64)
 
-    disjoint = False
-
-    def __init__(self, source: Tensor) -> None:
-        """``source`` is ``(regions, H, W)``, with any strides."""
-        self.source = source
-        self.device = source.device
-        self.size = source.shape[1], source.shape[2]
-        self.grid = grid_of(*self.size)
-        self.index, self.pixels = self._pieces()
-        self._bounds = self.index.searchsorted(np.arange(len(self) + 1) * self.grid.runs)
-        pieces = self._bounds[1:] - self._bounds[:-1]
-        self.region = np.arange(len(self)).repeat(pieces)
-        self.run = self.index - self.region * self.grid.runs
-        self.areas: Ints = np.zeros(len(self), np.int64)
-        self.areas[pieces > 0] = np.add.reduceat(self.pixels, self._bounds[:-1][pieces > 0], dtype=np.int64)
-
-    def __len__(self) -> int:
-        return self.source.shape[0]
-
-    @abstractmethod
-    def _pieces(self) -> tuple[Ints, Ints]:
-        """The index and the pixel count of each piece."""
-
-    @abstractmethod
-    def _flag(self, values: Tensor, index: Ints) -> Tensor:
-        """The runs of these pieces as bools that flag their regions' pixels. May overwrite ``values``."""
-
-    @abstractmethod
-    def plane(self, region: int) -> Tensor:
-        """One region as a bool ``(H, W)``."""
-
-    def batches(self, pieces: int, item_bytes: int = 1) -> list[slice]:
-        """Slices of so many pieces, whose pixels stay in a CPU's cache or keep an accelerator busy."""
-        run_bytes = max(item_bytes, self.source.element_size()) * self.grid.length
-        step = (1 << 21 if self.device.type == "cpu" else 1 << 25) // run_bytes
-        return [slice(first, first + step) for first in range(0, pieces, step)]
-
-    def count(self, pieces: int, words_of: Callable[[slice], Tensor], item_bytes: int = 1) -> Ints:
-        """The set pixels of so many pieces, whose words come batch by batch, with one transfer in all."""
-        sums = torch.empty(pieces, dtype=torch.int64, device=self.device)
-        for part in self.batches(pieces, item_bytes):
-            torch.sum(words_of(part), 1, out=sums[part])
-        return add_bytes(sums.cpu().numpy())
-
-    def fetch(self, index: Ints) -> Tensor:
-        """A copy of the source's values in the runs of these pieces."""
-        grid, source = self.grid, self.source
-        if source.is_contiguous() and not grid.excess:
-            return source.view(-1, grid.length).index_select(0, upload(index, self.device))
-        region_stride, row_stride, pixel_stride = source.stride()
-        row = index // grid.per_row
-        start = grid.left.take(index - row * grid.per_row) * pixel_stride
-        start += row * row_stride + row // grid.height * (region_stride - grid.height * row_stride)
-        windows = source.as_strided((int(start.max()) + 1, grid.length), (1, pixel_stride))
-        return windows.index_select(0, upload(start, self.device))
-
-    def words(self, index: Ints, values: Tensor | None = None) -> Tensor:
-        """These pieces as new int64 words whose bytes are 0 or 1, from their ``values`` if already fetched."""
-        grid = self.grid
-        flags = self._flag(self.fetch(index) if values is None else values, index)
-        if grid.excess and len(last := (index % grid.per_row == grid.per_row - 1).nonzero()[0]):
-            flags[:, : grid.excess].index_fill_(0, upload(last, self.device), False)
-        if grid.length < 8:
-            flags = torch.nn.functional.pad(flags, (0, 8 - grid.length))
-        return flags.view(torch.int64)
-
-    def shared_pixels(self, other: Runs) -> Ints:
-        """``(len(self), len(other))``: the pixels that each two regions share."""
-        shared = np.zeros(len(self) * len(other), np.int64)
-        is_full, first_cell = self.pixels == self.grid.capacity[self.run], self.region * len(other)
-        for ours, theirs in self._meetings(other):
-            their_pixels = other.pixels.take(theirs)
-            counts = np.minimum(self.pixels.take(ours), their_pixels).astype(np.int64)
-            unsure = (~is_full.take(ours)).nonzero()[0]
-            unsure = unsure[their_pixels[unsure] < self.grid.capacity[self.run[ours[unsure]]]]
+    def add_shared(self, other: Runs, rows: Ints, shared: Ints) -> None:
+        first_cell = (rows * len(other)).take(self.region)
+        for ours, theirs in self._meetings(other, first_cell >= 0):
+            counts = np.minimum(self.pixels.take(ours), other.pixels.take(theirs)).astype(np.int64)
+            unsure = (self.is_partial.take(ours) & other.is_partial.take(theirs)).nonzero()[0]
             if len(unsure):
-                counts[unsure] = self._read_again(self.index[ours[unsure]], other, other.index[theirs[unsure]])
-            np.add.at(shared, first_cell.take(ours) + other.region.take(theirs), counts)
-        return shared.reshape(len(self), len(other))
+                counts[unsure] = self._read_again(ours.take(unsure), other, theirs.take(unsure))
+            np.add.at(shared.ravel(), first_cell.take(ours) + other.region.take(theirs), counts)
+
+    def _places(self, first_frame: int) -> Ints:
+        """The run of each piece, counted through the frames from this one on."""
+        shift = (np.arange(len(self)) - self.frame + first_frame) * self.grid.runs
+        places: Ints = self.index - shift.take(self.region)
+        return places
+
+    def _meetings(self, other: Runs, is_wanted: Bools) -> Iterator[tuple[Ints, Ints]]:
+        """The pairs of our pieces and theirs that lie in the same run of the same frame, in bounded blocks."""
+        wanted = is_wanted.nonzero()[0]
+        place, their_place = self._places(other.frames[0]).take(wanted), other._places(other.frames[0])
+        # Our pieces in each run form a chain: one is on top, and each has the next below it, or -1.
+        order = place.argsort(kind="stable")
+        place, piece = place.take(order), wanted.take(order)
+        top, below = np.full(len(other.frames) * self.grid.runs, -1), np.full(len(self.index), -1)
+        np.maximum.at(top, place, piece)
+        stacked = (place[1:] == place[:-1]).nonzero()[0]
+        below[piece[1:].take(stacked)] = piece.take(stacked)
+
+        theirs, blocks, pairs = (top >= 0).take(their_place).nonzero()[0], [], 0
+        ours = top.take(their_place.take(theirs))
+        while len(ours):
+            blocks.append((ours, theirs))
+            pairs += len(ours)
+            deeper = (below >= 0).take(ours).nonzero()[0]
+            ours, theirs = below.take(ours.take(deeper)), theirs.take(deeper)
+            if pairs >= _PAIRS_AT_ONCE or not len(ours):
+                yield np.concatenate([block[0] for block in blocks]), np.concatenate([block[1] for block in blocks])
+                blocks, pairs = [], 0
 
     def _read_again(self, ours: Ints, other: Runs, theirs: Ints) -> Ints:
-        def common(part: slice) -> Tensor:
-            return self.words(ours[part]).bitwise_and_(other.words(theirs[part]))
+        """The pixels that each of these pairs of pieces shares."""
+        sources = (self.source * len(other.sources)).take(self.region.take(ours))
+        sources += other.source.take(other.region.take(theirs))
+        order = sources.argsort(kind="stable")
+        sources, ours, theirs = (
+            sources.take(order),
+            self.index.take(ours.take(order)),
+            other.index.take(theirs.take(order)),
+        )
+        cuts = (sources[1:] != sources[:-1]).nonzero()[0] + 1
 
-        return self.count(len(ours), common, other.source.element_size())
+        def common() -> Iterator[Tensor]:
+            for first, end in pairwise([0, *cuts.tolist(), len(order)]):
+                our_number, their_number = divmod(int(sources[first]), len(other.sources))
+                (a, a_start), (b, b_start) = self._source(our_number), other._source(their_number)
+                for part in a.batches(first, end, b):
+                    yield a.words(ours[part] - a_start).bitwise_and_(b.words(theirs[part] - b_start, trim=False))
 
-    def _meetings(self, other: Runs) -> Iterator[tuple[Ints, Ints]]:
-        """The pairs of our pieces and theirs that lie in the same run, in bounded blocks."""
-        by_run = self.run.argsort(kind="stable")
-        crowding = np.bincount(self.run, minlength=self.grid.runs)
-        first, most = starts(crowding), crowding.max()
-        candidates = (crowding > 0).take(other.run).nonzero()[0]
-        step = max(1, _PAIRS_AT_ONCE // max(1, most))
-        for start in range(0, len(candidates), step):
-            theirs = candidates[start : start + step]
-            run = other.run.take(theirs)
-            if most == 1:
-                yield by_run.take(first, mode="clip").take(run), theirs
-            else:
-                yield by_run[ranges(first[run], crowding[run])], theirs.repeat(crowding[run])
+        counts = np.empty(len(order), np.int64)
+        counts[order] = count_pixels(common(), len(order), self.device)
+        return counts
+
+    def _source(self, number: int) -> tuple[Dense, int]:
+        """A source, and the index at which its pieces start."""
+        return self.sources[number], self.firsts[number] * self.grid.runs
+
+    def _words(self, index: Ints) -> Iterator[tuple[slice, Tensor]]:
+        """The words of the pieces with these rising indices, in batches."""
+        cuts = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist()
+        for number, (first, end) in enumerate(pairwise(cuts)):
+            source, start = self._source(number)
+            for part in source.batches(first, end):
+                yield part, source.words(index[part] - start)
 
     def boxes(self) -> Floats:
-        """``(n, 4)``: the tight box of each region as x, y, w, h; zeros for an empty one."""
         grid, boxes, present = self.grid, np.zeros((len(self), 4)), self.areas.nonzero()[0]
         if not len(present):
             return boxes
-        row, column = np.divmod(self.run, grid.per_row)
+        row, column = np.divmod(self.index - self.region * grid.runs, grid.per_row)
         # Pieces above each other are added up, in bands too short for a byte to overflow.
         keys = (self.region * grid.per_row + column) * grid.height + row // _BYTE_MAX
         bands, band = np.unique(keys, return_inverse=True)
         sums = torch.zeros(len(bands), -(-grid.length // 8), dtype=torch.int64, device=self.device)
-        for part in self.batches(len(band)):
-            sums.index_add_(0, upload(band[part], self.device), self.words(self.index[part]))
+        for part, words in self._words(self.index):
+            sums.index_add_(0, upload(band[part], self.device), words)
         occupied = sums.view(torch.uint8).bool().cpu().numpy()
 
         band_region, band_column = np.divmod(bands // grid.height, grid.per_row)
@@ -153,15 +134,18 @@ class Runs(ABC):
         boxes[present] = np.array([left, top, right - left, bottom - top]).T
         return boxes
 
-    def signature(self) -> bytes:
-        """Bytes that tell these regions from others of the same areas: where each one's first edge lies."""
-        partial = self.index[self.pixels < self.grid.capacity[self.run]]
-        firsts = partial.searchsorted(np.arange(len(self)) * self.grid.runs)
-        chosen = partial[firsts[firsts < len(partial)]]
-        edges = [self.words(chosen[part]) for part in self.batches(len(chosen))]
-        return b"".join([self.index.tobytes(), *(words.cpu().numpy().tobytes() for words in edges)])
-
-
-def upload(indices: Ints, device: torch.device) -> Tensor:
-    # CUDA has staged pageable memory by the time the call returns, so there is nothing to wait for.
-    return torch.from_numpy(indices).to(device, non_blocking=device.type == "cuda")
+    def signatures(self, sources: Sequence[int]) -> list[bytes]:
+        """Which runs the regions lie in, and where the first edge of each lies in its run."""
+        indices, edges = [], []
+        for number in sources:
+            source, start = self._source(number)
+            pieces = slice(self._bounds[self.firsts[number]], self._bounds[self.firsts[number + 1]])
+            indices.append(self.index[pieces] - start)
+            partial = indices[-1][self.is_partial[pieces]]
+            firsts = partial.searchsorted(np.arange(len(source)) * self.grid.runs)
+            edges.append(source.words(partial[firsts[firsts < len(partial)]]))
+        words, end = torch.cat(edges).cpu().numpy(), 0
+        return [
+            index.tobytes() + words[end : (end := end + edge.shape[0])].tobytes()
+            for index, edge in zip(indices, edges, strict=True)
+        ]

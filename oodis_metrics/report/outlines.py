@@ -19,7 +19,8 @@ from oodis_metrics.scoring.matching import match_at
 from oodis_metrics.scoring.ranking import Ranking
 
 if TYPE_CHECKING:
-    from oodis_metrics.overlap.masks import Regions
+    from oodis_metrics.overlap.tables import Table
+    from oodis_metrics.overlap.truth import Truth
 
 _MOST_PIXELS_ACROSS = 1400
 _MOST_SHOWN = {"hit": 100, "miss": 100, "false alarm": 20, "dropped": 10}
@@ -96,21 +97,18 @@ def _mask_outlines(frame: Batch, predictions: set[int], regions: set[int]) -> _R
     """The outlines of these predictions and regions, numbered as in the records; the ignore pixels; the size."""
     from oodis_metrics.inputs.masks import read_masks
 
-    masks = read_masks(frame)
+    (masks,) = read_masks(frame)
     found: dict[int, Outline] = {}
     truth, first, size = masks.truth, 0, None
     for part, kept, _ in masks.predictions:
         found |= _cut_out(part, {first + n: index for n, index in enumerate(kept.tolist()) if first + n in predictions})
         first, size = first + len(kept), part.size
     own, pooled = truth.roles(frame.options)
-    ignore = truth.ignore_plane(pooled)
-    if truth.regions is None:
-        return found, {}, ignore, size if truth.ignore is None else truth.ignore.size
     chosen = {n: index for n, index in enumerate(own.tolist()) if n in regions}
-    return found, _cut_out(truth.regions, chosen), ignore, truth.regions.size
+    return found, _cut_out(truth, chosen), truth.joint_plane(pooled), truth.tables[0].size if truth.tables else size
 
 
-def _cut_out(masks: Regions, chosen: dict[int, int]) -> dict[int, Outline]:
+def _cut_out(masks: Table[Any] | Truth, chosen: dict[int, int]) -> dict[int, Outline]:
     boxes, outlines = masks.boxes(), {}
     for number, index in chosen.items():
         x, y, w, h = boxes[index].astype(int)

@@ -1,0 +1,69 @@
+"""COCO's compressed RLE strings, decoded and checked many at a time.
+
+A string holds the lengths of runs, which alternate from an unset one. A number is signed base-32 digits, least
+significant first, as characters from "0", with 32 added to all but the last. From a string's fourth number on,
+each is the difference to the run two before.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from oodis_metrics.records import Ints, starts
+
+# pycocotools decodes six 5-bit digits safely, one bit of them the sign.
+_MAX_DIGITS = 6
+MAX_PIXELS = 1 << (5 * _MAX_DIGITS - 1)
+
+
+class DamagedRle(ValueError):
+    """pycocotools trusts its input, and loops for ever on runs that do not fill the frame."""
+
+
+def decode(strings: list[bytes], pixels: int) -> tuple[Ints, Ints]:
+    """Start and end of each set run, with frames of so many pixels end to end, and each string's number of them.
+
+    A string that ends with an unset run gets an empty set one after it.
+    """
+    runs, counts, is_padded = _numbers(strings)
+    firsts = starts(counts)
+    # The third number becomes a difference too, and each string's first two a difference to the string before.
+    long = firsts[counts > 1]
+    runs[long + 1, 0] -= runs[long, 0]
+    runs[firsts[1:]] -= np.add.reduceat(runs, firsts)[:-1]
+    runs.cumsum(axis=0, out=runs)
+    lasts = firsts + counts - 1
+    runs[lasts[is_padded], 1] = 0
+    if runs.min() < 0:
+        raise DamagedRle
+    spans = runs.cumsum().reshape(-1, 2)
+    if (spans[lasts, 1] != pixels * np.arange(1, len(strings) + 1)).any():
+        raise DamagedRle
+    return spans, counts
+
+
+def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, np.ndarray]:
+    """All numbers in pairs, each string's count of pairs, and which strings needed a 0 to complete their last."""
+    digits = np.frombuffer(b"0".join([*strings, b""]), np.uint8) - np.uint8(48)
+    lengths = np.fromiter(map(len, strings), np.int64, len(strings))
+    pads = (lengths + 1).cumsum() - 1
+    if not lengths.all() or digits.max() > 63 or digits[pads - 1].max() > 31:
+        raise DamagedRle
+    is_kept = digits < 32
+    lower = (~is_kept).nonzero()[0]
+    counts = lengths - np.diff(lower.searchsorted(pads), prepend=0)
+    is_padded = (counts & 1).astype(bool)
+    spare = pads[~is_padded]
+    is_kept[spare] = False
+    numbers = ((digits[is_kept].view(np.int8) ^ 16) - 16).astype(np.int64)
+
+    # Few numbers have lower digits. Those that follow each other belong to one number.
+    heads = (np.diff(lower, prepend=-2) > 1).nonzero()[0]
+    widths = np.diff(heads, append=len(lower))
+    if widths.max(initial=0) >= _MAX_DIGITS:
+        raise DamagedRle
+    values = (digits.take(lower) & 31) << 5 * (np.arange(len(lower)) - heads.repeat(widths))
+    owner = lower.take(heads)
+    owner -= heads + spare.searchsorted(owner)
+    numbers[owner] = (numbers.take(owner) << 5 * widths) + np.add.reduceat(values, heads)
+    return numbers.reshape(-1, 2), (counts + 1) >> 1, is_padded

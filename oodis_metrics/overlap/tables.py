@@ -1,0 +1,119 @@
+"""Regions as they are given, and the tables in which those of many frames are measured together.
+
+The cost of a small frame is the cost of Python, so each step runs once for a table and not once for each frame.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from bisect import bisect
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from torch import Tensor
+
+from oodis_metrics.records import Floats, Ints
+
+Size = tuple[int, int]
+
+FULL_WEIGHT = 1 << 24
+
+
+class Origin(NamedTuple):
+    frame: int
+    """Among the frames that are measured together."""
+    where: str
+    """The input's name in a message."""
+
+
+class Source(ABC):
+    """Regions of one frame that came as one input. Nothing is known of their content before they are in a table."""
+
+    origin: Origin
+    size: Size
+    kind: Hashable
+    """Sources of one kind can share a table."""
+    weight: int
+    """How much of a table they fill: about the bytes that they bring with them."""
+    disjoint = False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def plane(self, region: int) -> Tensor:
+        """One region as a bool ``(H, W)``."""
+
+    @classmethod
+    @abstractmethod
+    def table(cls, sources: Sequence[Any]) -> Table[Any]:
+        """Read sources of this class and of one kind, in the order of their frames."""
+
+
+Kind = TypeVar("Kind", bound=Source)
+
+
+class Table(ABC, Generic[Kind]):
+    """The regions of its sources, numbered through all of them."""
+
+    areas: Ints
+
+    def __init__(self, sources: Sequence[Kind]) -> None:
+        self.sources = sources
+        self.size = sources[0].size
+        counts = [len(source) for source in sources]
+        self.firsts = list(accumulate(counts, initial=0))
+        """The first region of each source, and the end."""
+        self.source = np.arange(len(sources)).repeat(counts)
+        self.frame: Ints = np.array([source.origin.frame for source in sources]).take(self.source)
+        self.frames = range(sources[0].origin.frame, sources[-1].origin.frame + 1)
+
+    def __len__(self) -> int:
+        return self.firsts[-1]
+
+    def locate(self, region: int) -> tuple[Kind, int]:
+        """A region's source, and its number there."""
+        index = bisect(self.firsts, region) - 1
+        return self.sources[index], region - self.firsts[index]
+
+    def plane(self, region: int) -> Tensor:
+        source, number = self.locate(region)
+        return source.plane(number)
+
+    @abstractmethod
+    def boxes(self) -> Floats:
+        """``(n, 4)``: the tight box of each region as x, y, w, h; zeros for an empty one."""
+
+    @abstractmethod
+    def signatures(self, sources: Sequence[int]) -> list[bytes]:
+        """For each of these sources, bytes that tell its regions from others of the same areas."""
+
+    @abstractmethod
+    def add_shared(self, other: Any, rows: Ints, shared: Ints) -> None:
+        """Add to ``shared[rows[r], m]`` the pixels that our region r shares with region m of the same frame.
+
+        ``other`` is a table of the same class, size and device. Regions with a negative row are passed over.
+        """
+
+
+def table_of(sources: Sequence[Source]) -> Table[Any]:
+    return sources[0].table(sources)
+
+
+def alike(sources: Iterable[Source], weight: float = FULL_WEIGHT) -> Iterator[list[Source]]:
+    """Neighbours that can share a table, each group as soon as it reaches the weight."""
+    group: list[Source] = []
+    held = 0
+    for source in sources:
+        if group and source.kind != group[0].kind:
+            yield group
+            group, held = [], 0
+        group.append(source)
+        held += source.weight
+        if held >= weight:
+            yield group
+            group, held = [], 0
+    if group:
+        yield group

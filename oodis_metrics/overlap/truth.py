@@ -1,0 +1,78 @@
+"""The ground truth of some frames, and what each of its regions counts as."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from oodis_metrics.options import Options
+from oodis_metrics.overlap.rle import Rles
+from oodis_metrics.overlap.stack import MaskStack
+from oodis_metrics.overlap.tables import Source, Table
+from oodis_metrics.records import Bools, Floats, Ints
+
+
+@dataclass
+class Truth:
+    """Regions, numbered through the tables and frame by frame. Those of none of the three kinds are inliers."""
+
+    tables: list[Table[Any]]
+    objects: list[Source | None]
+    """The masks or the label map of each frame. Its further ignore pixels are a source of their own."""
+    instance: Bools
+    crowd: Bools
+    void: Bools
+    sizes: Floats
+    """The size of each region, where positive."""
+
+    def __post_init__(self) -> None:
+        self.frame: Ints = np.concatenate([np.empty(0, np.int64), *(table.frame for table in self.tables)])
+        self.areas: Ints = np.concatenate([np.empty(0, np.int64), *(table.areas for table in self.tables)])
+
+    def roles(self, options: Options) -> tuple[Ints, Ints]:
+        """The regions that get a record of their own, and those that join their frame's ignore pixels."""
+        floor = options.min_area if options.rules.keeps_empty_masks else max(1, options.min_area)
+        pooled = self.void | (self.instance & (self.areas < floor))
+        if options.rules.pools_ignore:
+            pooled |= self.crowd
+        return ((self.instance | self.crowd) & ~pooled).nonzero()[0], (pooled & (self.areas > 0)).nonzero()[0]
+
+    def locate(self, region: int) -> tuple[Source, int]:
+        """A region's source, and its number there."""
+        for table in self.tables:
+            if region < len(table):
+                return table.locate(region)
+            region -= len(table)
+        raise IndexError(region)
+
+    def plane(self, region: int) -> Tensor:
+        source, number = self.locate(region)
+        return source.plane(number)
+
+    def boxes(self) -> Floats:
+        return np.concatenate([np.empty((0, 4)), *(table.boxes() for table in self.tables)])
+
+    def joint_plane(self, regions: Ints) -> Tensor | None:
+        """The pixels of any of these regions of one frame."""
+        planes = map(self.plane, regions.tolist())
+        return reduce(lambda a, b: a | b.to(a.device), planes) if len(regions) else None
+
+    def unions(self, pooled: Ints) -> Iterator[Source]:
+        """One region for each frame whose ``pooled`` regions may overlap, since a pixel must count once."""
+        frame = self.frame[pooled]
+        for crowded in (np.bincount(frame) > 1).nonzero()[0]:
+            regions = pooled[frame == crowded]
+            members = [self.locate(region) for region in regions.tolist()]
+            first = members[0][0]
+            if first.disjoint and first is members[-1][0]:
+                continue
+            strings = [source.strings[number] for source, number in members if isinstance(source, Rles)]
+            if len(strings) == len(members):
+                yield Rles.union(first.size, strings, first.origin)
+            elif (plane := self.joint_plane(regions)) is not None:
+                yield MaskStack(plane[None], first.origin, is_copy=True)
