@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import numpy as np
@@ -96,6 +97,13 @@ def starts(counts: Sequence[int] | Ints) -> Ints:
     lengths = np.asarray(counts, dtype=np.int64)
     firsts: Ints = lengths.cumsum() - lengths
     return firsts
+
+
+def hashes(rows: NDArray[Any], counts: list[int]) -> NDArray[np.uint32]:
+    """A hash of each group of so many rows."""
+    data, row_bytes = rows.tobytes(), rows.shape[1] * rows.itemsize
+    bounds = pairwise(accumulate((row_bytes * count for count in counts), initial=0))
+    return np.array([zlib.crc32(data[start:end]) for start, end in bounds], np.uint32)
 
 
 def join(parts: Sequence[Records], copy: bool = False) -> Records:

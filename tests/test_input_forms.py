@@ -12,6 +12,7 @@ from pycocotools import mask as coco_mask
 from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.inputs.rle import read_rles
 from oodis_metrics.overlap.label_map import LabelMap, Segments
+from oodis_metrics.overlap.masks import add_shared_pixels
 from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import Origin, table_of
 
@@ -73,7 +74,7 @@ MASK_FORMS = TENSOR_FORMS | {
 
 def shared_pixels(regions, masks):
     shared = np.zeros((len(regions), len(masks)), np.int64)
-    regions.add_shared(masks, np.arange(len(regions)), shared)
+    add_shared_pixels(regions, masks, np.arange(len(regions)), shared)
     return shared.tolist()
 
 
@@ -105,7 +106,7 @@ def test_counts_and_boxes_equal_plain_sums(form, size):
     stack = table_of([MaskStack(TENSOR_FORMS[form](masks).detach(), ORIGIN)])
     ids = torch.randint(3, size, generator=generator).sort(dim=1).values
     assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
-    assert stack.boxes().tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
+    assert stack.boxes(np.arange(6)).tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
     for regions, planes in (
         (stack, masks),
         (table_of([LabelMap(Segments(ids), [2, 0, 9], ORIGIN)]), ids == torch.tensor([2, 0, 9])[:, None, None]),

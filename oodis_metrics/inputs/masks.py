@@ -111,8 +111,7 @@ def as_truth(targets: list[FrameTarget]) -> Truth:
             sources.append(ignore)
             flags.append(False)
     tables, instance = list(map(checked_table, alike(sources, inf))), np.array(flags, bool)
-    objects_by_frame = [target.objects for target in targets]
-    return Truth(tables, objects_by_frame, instance, np.zeros(len(flags), bool), ~instance, np.zeros(len(flags)))
+    return Truth(tables, instance, np.zeros(len(flags), bool), ~instance, np.zeros(len(flags)))
 
 
 def _objects(batch: Batch, index: int, frame: int, device: torch.device | None) -> tuple[Source | None, int]:

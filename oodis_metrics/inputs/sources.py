@@ -26,7 +26,7 @@ def checked_table(sources: Sequence[Any]) -> Table[Any]:
         raise damage_error(sources) from None
     for stack in sources:
         if isinstance(stack, MaskStack) and not stack.is_binary:
-            low, high = (bound.item() for bound in (stack.values.min(), stack.values.max()))
+            low, high = (bound.item() for bound in (stack.masks.min(), stack.masks.max()))
             kind, cut = ("probabilities", 0.5) if low >= 0 and high <= 1 else ("logits or other floats", 0)
             raise ValueError(
                 f"{stack.origin.where} holds {kind}, from {low:.3g} to {high:.3g}, but a float mask may hold only "

@@ -20,10 +20,10 @@ def boxes_from_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
     pixels = read_target(frame, 0, 0, None, has_objects)
     truth = as_truth([pixels])
     if preds.has("masks") and not preds.has("boxes"):
-        parts = [part.boxes() for part in read_mask_tables(frame, preds.scores()[1], [pixels.size])]
+        parts = [part.boxes(np.arange(len(part))) for part in read_mask_tables(frame, preds.scores()[1], [pixels.size])]
         frame = replace(frame, preds=_with_boxes(preds, parts, box_format))
     if has_objects and not target.has("boxes"):
-        frame = replace(frame, target=_with_boxes(target, [truth.boxes()[truth.instance]], box_format))
+        frame = replace(frame, target=_with_boxes(target, [truth.boxes(truth.instance.nonzero()[0])], box_format))
     return frame, truth.joint_plane(truth.void.nonzero()[0])
 
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, join, ranges, starts
+from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes, join, ranges, starts
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -54,14 +53,12 @@ def _end_to_end(parts: Sequence[Any]) -> Any:
 
 def box_records(batch: BoxBatch, options: Options) -> Records:
     area = batch.objects[2] * batch.objects[3]
-    rows = batch.objects.T.tobytes()
-    bounds = pairwise(accumulate((32 * count for count in batch.object_counts), initial=0))
     prediction_count, region_count = np.array([batch.prediction_counts, batch.object_counts], np.int64)
     blocks = _overlaps(batch, prediction_count, region_count)
     prediction, region, overlap = map(np.concatenate, zip(*blocks, strict=True))
     return Records(
         keys=batch.keys,
-        fingerprint=np.array([zlib.crc32(rows[start:end]) for start, end in bounds], np.uint32),
+        fingerprint=hashes(batch.objects.T, batch.object_counts),
         prediction_count=prediction_count,
         region_count=region_count,
         score=batch.score,

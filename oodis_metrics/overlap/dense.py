@@ -8,8 +8,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.grid import add_bytes, grid_of
-from oodis_metrics.overlap.tables import Origin, Source
+from oodis_metrics.overlap.grid import Grid, add_bytes
+from oodis_metrics.overlap.tables import Origin, Size, Source
 from oodis_metrics.records import Ints
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -18,18 +18,25 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 class Dense(Source):
     """A *piece* is a run in which a region is present. Its index is ``region * grid.runs + run``."""
 
-    def __init__(self, values: Tensor, origin: Origin, copied: int) -> None:
+    def __init__(self, values: Tensor, size: Size, grid: Grid, origin: Origin, copied: int) -> None:
         """``values`` is ``(regions, H, W)``, with any strides. ``copied`` is the bytes that are not the user's."""
-        self.values, self.origin, self.device = values, origin, values.device
-        self._regions, height, width = values.shape
-        self.size, self.grid = (height, width), grid_of(height, width)
-        self.kind = type(self), self.device, self.size
+        self.size, self.grid, self.origin, self.device = size, grid, origin, values.device
+        self._regions = values.shape[0]
+        self.values = values
+        if grid.height == 1:
+            # The stride of an axis of length 1 is set to 0, so that it does not stand in the way of a view as words.
+            strides = values.stride(0) * (self._regions > 1), 0, values.stride(2) if size[0] == 1 else 1
+            self.values = values.as_strided((self._regions, 1, grid.width), strides)
+        self.kind = type(self), self.device, size, grid.height
         # Not by the number of masks, or that would decide how often a device is waited for.
-        self.weight = height * width + copied
-        self._runs = values.view(-1, self.grid.length) if values.is_contiguous() and not self.grid.excess else None
+        self.weight = size[0] * size[1] + copied
 
     def __len__(self) -> int:
         return self._regions
+
+    @abstractmethod
+    def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
+        """These rows of one region as bools."""
 
     @abstractmethod
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
@@ -43,16 +50,15 @@ class Dense(Source):
 
     def fetch(self, index: Ints) -> Tensor:
         """A copy of the values in the runs of these pieces."""
-        grid = self.grid
-        if self._runs is not None:
-            return self._runs.index_select(0, upload(index, self.device))
-        region_stride, row_stride, pixel_stride = self.values.stride()
-        row = index // grid.per_row
-        start = grid.left.take(index - row * grid.per_row) * pixel_stride + row * row_stride
-        if gap := region_stride - grid.height * row_stride:
-            start += row // grid.height * gap
-        last = (len(self) - 1) * region_stride + (grid.height - 1) * row_stride + int(grid.left[-1]) * pixel_stride
-        windows = self.values.as_strided((last + 1, grid.length), (1, pixel_stride))
+        grid, (region_stride, row_stride, pixel_stride) = self.grid, self.values.stride()
+        if self.values.is_contiguous() and not grid.excess:
+            return self.values.view(-1, grid.length).index_select(0, upload(index, self.device))
+        start = grid.start(index) * pixel_stride
+        if row_gap := (row_stride - grid.width * pixel_stride) * (grid.height > 1):
+            start += index // grid.per_row * row_gap
+        if region_gap := region_stride - grid.height * (grid.width * pixel_stride + row_gap):
+            start += index // grid.runs * region_gap
+        windows = self.values.as_strided((int(start.max()) + 1, grid.length), (1, pixel_stride))
         return windows.index_select(0, upload(start, self.device))
 
     def words(self, index: Ints, values: Tensor | None = None, trim: bool = True) -> Tensor:
@@ -64,9 +70,13 @@ class Dense(Source):
         flags = self._flag(self.fetch(index) if values is None else values, index)
         if trim and grid.excess and len(last := grid.is_last(index).nonzero()[0]):
             flags[:, : grid.excess].index_fill_(0, upload(last, self.device), False)
-        if grid.length < 8:
-            flags = torch.nn.functional.pad(flags, (0, 8 - grid.length))
-        return flags.view(torch.int64)
+        return as_words(flags)
+
+
+def as_words(flags: Tensor) -> Tensor:
+    """Bytes as int64 words along the last axis: a view, or a padded copy where they do not fill the last word."""
+    missing = -flags.shape[-1] % 8
+    return (torch.nn.functional.pad(flags, (0, missing)) if missing else flags).view(torch.int64)
 
 
 def count_pixels(batches: Iterable[Tensor], pieces: int, device: torch.device) -> Ints:

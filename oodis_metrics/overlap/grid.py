@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -10,9 +9,9 @@ import numpy as np
 
 from oodis_metrics.records import Bools, Ints
 
-_BEST_LENGTH = 512
-# A sum of up to 127 words of 0/1 bytes holds a count in each byte, and leaves its high bit clear.
-_MAX_LENGTH = 127 * 8
+# The best first. torch reduces what is left over of 128 bytes one by one. A sum of up to 127 words of 0/1 bytes
+# holds a count in each byte, and leaves its high bit clear.
+_LENGTHS = (384, 512, 640, 256)
 _EVEN_BYTES = 0x00FF00FF00FF00FF
 
 
@@ -29,18 +28,17 @@ class Grid:
     per_row: int
     length: int
 
-    @property
+    @cached_property
     def runs(self) -> int:
         return self.height * self.per_row
 
-    @property
+    @cached_property
     def excess(self) -> int:
         return self.per_row * self.length - self.width
 
-    @cached_property
-    def left(self) -> Ints:
-        """Where each run of a row is read from."""
-        return np.minimum(np.arange(self.per_row) * self.length, self.width - self.length)
+    def start(self, run: Ints) -> Ints:
+        """The pixel that each run is read from, with both counted row by row, through any number of frames."""
+        return run * self.length - (run + 1) // self.per_row * self.excess
 
     def is_last(self, run: Ints) -> Bools:
         """Which of these runs end their row."""
@@ -59,12 +57,14 @@ class Grid:
 
 
 @lru_cache(maxsize=64)
-def grid_of(height: int, width: int) -> Grid:
-    """The grid with runs nearest to the best length, by preference without excess."""
-    if width < 8:
-        return Grid(height, width, 1, width)
-    lengths = range(8, min(width, _MAX_LENGTH) + 1, 8)
-    length = min(lengths, key=lambda n: abs(math.log2(n / _BEST_LENGTH)) + (2 + -width % n / 64 if width % n else 0))
+def grid_of(height: int, width: int, is_contiguous: bool) -> Grid:
+    """Rows that divide badly are taken as one long row, where they lie so in memory."""
+    for length in _LENGTHS:
+        if width % length == 0:
+            return Grid(height, width, width // length, length)
+    if is_contiguous and height > 1:
+        return grid_of(1, height * width, is_contiguous)
+    length = min(_LENGTHS[0], width // 8 * 8 or width)
     return Grid(height, width, -(-width // length), length)
 
 

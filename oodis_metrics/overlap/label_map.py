@@ -20,10 +20,11 @@ class Segments:
 
     def __init__(self, label_map: Tensor) -> None:
         self.labels = signed(label_map).contiguous()
-        flat, grid = self.labels.view(-1), grid_of(*label_map.shape)
+        self.size = label_map.shape[0], label_map.shape[1]
+        flat, grid = self.labels.view(-1), grid_of(*self.size, True)
         begins = torch.zeros(-(-len(flat) // 8) * 8, dtype=torch.bool, device=flat.device)
         torch.ne(flat[1:], flat[:-1], out=begins[1 : len(flat)])
-        begins[: len(flat)].view(label_map.shape)[:, :: grid.length] = True
+        begins[: len(flat)].view(grid.height, grid.width)[:, :: grid.length] = True
         # Searching words is several times faster than searching bytes.
         words = begins.view(torch.int64).nonzero().view(-1)
         bits = begins.view(-1, 8).index_select(0, words).cpu().numpy().ravel().nonzero()[0]
@@ -52,7 +53,8 @@ class LabelMap(Dense):
         dtype = next((dtype for dtype in narrow if len(set(stored.to(dtype).tolist())) == len(stored)), stored.dtype)
         self._labels = segments.labels.to(dtype)
         self._values = stored.to(dtype)[[place.get(value, 0) for value in values]].to(self._labels.device)
-        super().__init__(self._labels.expand(len(values), -1, -1), origin, self._labels.nbytes)
+        size, planes = segments.size, self._labels.expand(len(values), -1, -1)
+        super().__init__(planes, size, grid_of(*size, True), origin, self._labels.nbytes)
 
         chosen = {value: index for index, value in enumerate(values)}
         region = np.array([chosen.get(value, -1) for value in segments.values]).take(segments.value_index)
@@ -72,8 +74,17 @@ class LabelMap(Dense):
 
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
         wanted = self._values.index_select(0, upload(index // self.grid.runs, self.device))
-        # A difference and a cast are vectorised, which a comparison is not.
-        return values.sub_(wanted[:, None]).bool().logical_not_()
+        return _equal(values.sub_(wanted[:, None]))
 
-    def plane(self, region: int) -> Tensor:
-        return (self._labels == self._values[region]) & self._is_present[region]
+    def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
+        labels = self._labels[rows]
+        return (
+            _equal(labels - self._values[region])
+            if self._is_present[region]
+            else torch.zeros_like(labels, dtype=torch.bool)
+        )
+
+
+def _equal(differences: Tensor) -> Tensor:
+    # A difference and a cast are vectorised, which a comparison is not.
+    return differences.bool().logical_not_()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
@@ -65,7 +64,7 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
     for masks, kept, scores in frames.predictions:
         shared = np.zeros((region_count.max(), len(masks)), np.int64)
         for table, table_rows in sides:
-            _add_shared(table, masks, table_rows, shared)
+            add_shared_pixels(table, masks, table_rows, shared)
         shared, frame = shared.take(kept, axis=1), masks.frame[kept]
         row, column = shared.nonzero()
         pairs = column + earlier, first_region[frame[column]] + row, shared[row, column]
@@ -74,7 +73,7 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
     frame, scores, areas, prediction, region, overlap = map(np.concatenate, zip(*parts, strict=True))
     return Records(
         keys=frames.keys,
-        fingerprint=_fingerprints(frames, region_area, region_count),
+        fingerprint=truth.fingerprints(count),
         prediction_count=np.bincount(frame, minlength=count),
         region_count=region_count,
         score=scores,
@@ -88,27 +87,12 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
     )
 
 
-def _fingerprints(frames: MaskFrames, region_area: Floats, region_count: Ints) -> np.ndarray:
-    end, objects = 0, frames.truth.objects
-    hashes = [zlib.crc32(region_area[end : (end := end + count)].tobytes()) for count in region_count.tolist()]
-    for table in frames.truth.tables:
-        # Only a frame with an id is ever compared with another.
-        named = {
-            number: frame
-            for number, source in enumerate(table.sources)
-            if source is objects[frame := source.origin.frame] and frames.keys[frame][1] is not None
-        }
-        for frame, signature in zip(named.values(), table.signatures(list(named)) if named else (), strict=True):
-            hashes[frame] = zlib.crc32(signature, hashes[frame])
-    return np.array(hashes, np.uint32)
-
-
-def _add_shared(truth: Table[Any], masks: Table[Any], rows: Ints, shared: Ints) -> None:
+def add_shared_pixels(truth: Table[Any], masks: Table[Any], rows: Ints, shared: Ints) -> None:
     """Where the forms differ, the ground truth changes form."""
     if truth.size != masks.size or truth.frames[0] > masks.frames[-1] or truth.frames[-1] < masks.frames[0]:
         return
     rows = np.where((truth.frame >= masks.frames[0]) & (truth.frame <= masks.frames[-1]), rows, -1)
-    if type(truth) is type(masks) and getattr(truth, "device", None) == getattr(masks, "device", None):
+    if truth.layout == masks.layout:
         truth.add_shared(masks, rows, shared)
         return
     regions, end = (rows >= 0).nonzero()[0], 0
@@ -120,6 +104,6 @@ def _converted(truth: Table[Any], regions: Ints, like: Table[Any]) -> Iterator[S
     for origin, own in groupby(regions.tolist(), lambda region: truth.locate(region)[0].origin):
         planes = map(truth.plane, own)
         if isinstance(like, Runs):
-            yield from stacked((plane.to(like.device) for plane in planes), origin)
+            yield from stacked((plane.to(like.device) for plane in planes), origin, like.grid)
         else:
             yield Rles.encode(truth.size, planes, origin)

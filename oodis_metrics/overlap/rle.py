@@ -65,17 +65,23 @@ class Spans(Table[Rles]):
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)
 
-    def boxes(self) -> Floats:
-        return np.asarray(coco_mask.toBbox(_dicts(self.size, self._strings)), np.float64)
+    def ends(self) -> Ints:
+        last = self._firsts + self._counts - 1
+        last -= (self._lengths[last] == 0) & (self._counts > 1)
+        ends: Ints = (
+            np.array([self._spans[self._firsts, 0], self._spans[last, 1]]) - np.arange(len(self)) * self._pixels
+        )
+        return ends.T
 
-    def signatures(self, sources: Sequence[int]) -> list[bytes]:
-        return [b" ".join(self.sources[number].strings) for number in sources]
+    def boxes(self, regions: Ints) -> Floats:
+        strings = [self._strings[region] for region in regions.tolist()]
+        return np.asarray(coco_mask.toBbox(_dicts(self.size, strings)), np.float64)
 
     def add_shared(self, other: Spans, rows: Ints, shared: Ints) -> None:
         regions = (rows >= 0).nonzero()[0]
         first_mask, end_mask = (other.frame.searchsorted(self.frame[regions] + step) for step in (0, 1))
         regions, masks = regions.repeat(end_mask - first_mask), ranges(first_mask, end_mask - first_mask)
-        (our_start, our_end), (their_start, their_end) = self._extents, other._extents
+        (our_start, our_end), (their_start, their_end) = self.ends().T, other.ends().T
         near = ((our_start[regions] < their_end[masks]) & (their_start[masks] < our_end[regions])).nonzero()[0]
         step = max(1, _SPANS_AT_ONCE // other._counts.max())
         for first in range(0, len(near), step):
@@ -94,13 +100,6 @@ class Spans(Table[Rles]):
         running[1::2] = self._lengths.cumsum()
         running[2::2] = running[1:-1:2]
         return self._spans.ravel().astype(np.float64), running
-
-    @cached_property
-    def _extents(self) -> tuple[Ints, Ints]:
-        """Where in its frame each region begins and ends."""
-        last, origin = self._firsts + self._counts - 1, np.arange(len(self)) * self._pixels
-        last -= (self._lengths[last] == 0) & (self._counts > 1)
-        return self._spans[self._firsts, 0] - origin, self._spans[last, 1] - origin
 
 
 def _dicts(size: Size, strings: list[bytes]) -> list[Any]:

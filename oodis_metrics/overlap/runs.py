@@ -17,11 +17,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, count_pixels, upload
+from oodis_metrics.overlap.dense import Dense, count_pixels
 from oodis_metrics.overlap.tables import Table
 from oodis_metrics.records import Bools, Floats, Ints
 
-_BYTE_MAX = 255
 _PAIRS_AT_ONCE = 1 << 20
 
 
@@ -32,6 +31,7 @@ class Runs(Table[Dense]):
         """The pieces are sorted by their ``index``, in which the regions count through all sources."""
         super().__init__(sources)
         self.grid, self.device = sources[0].grid, sources[0].device
+        self.layout = self.grid, self.device
         self.index, self.pixels = index, pixels
         self.region = index // self.grid.runs
         self.is_partial = pixels < self.grid.capacity(index)
@@ -105,47 +105,30 @@ class Runs(Table[Dense]):
         """A source, and the index at which its pieces start."""
         return self.sources[number], self.firsts[number] * self.grid.runs
 
-    def _words(self, index: Ints) -> Iterator[tuple[slice, Tensor]]:
-        """The words of the pieces with these rising indices, in batches."""
-        cuts = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist()
+    def ends(self) -> Ints:
+        ends, present = np.zeros((len(self), 2), np.int64), self.areas.nonzero()[0]
+        if not len(present):
+            return ends
+        index = self.index.take(np.array([self._bounds[present], self._bounds[present + 1] - 1]).T.ravel())
+        cuts, words = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist(), []
         for number, (first, end) in enumerate(pairwise(cuts)):
             source, start = self._source(number)
-            for part in source.batches(first, end):
-                yield part, source.words(index[part] - start)
+            words += [source.words(index[part] - start) for part in source.batches(first, end)]
+        flags = torch.cat(words).cpu().numpy().view(bool)
+        ends[present, 0] = flags[::2].argmax(axis=1)
+        ends[present, 1] = flags.shape[1] - flags[1::2, ::-1].argmax(axis=1)
+        ends[present] += self.grid.start(index % self.grid.runs).reshape(-1, 2)
+        return ends
 
-    def boxes(self) -> Floats:
-        grid, boxes, present = self.grid, np.zeros((len(self), 4)), self.areas.nonzero()[0]
-        if not len(present):
-            return boxes
-        row, column = np.divmod(self.index - self.region * grid.runs, grid.per_row)
-        # Pieces above each other are added up, in bands too short for a byte to overflow.
-        keys = (self.region * grid.per_row + column) * grid.height + row // _BYTE_MAX
-        bands, band = np.unique(keys, return_inverse=True)
-        sums = torch.zeros(len(bands), -(-grid.length // 8), dtype=torch.int64, device=self.device)
-        for part, words in self._words(self.index):
-            sums.index_add_(0, upload(band[part], self.device), words)
-        occupied = sums.view(torch.uint8).bool().cpu().numpy()
-
-        band_region, band_column = np.divmod(bands // grid.height, grid.per_row)
-        offset, firsts = grid.left[band_column], band_region.searchsorted(present)
-        left = np.minimum.reduceat(offset + occupied.argmax(axis=1), firsts)
-        right = np.maximum.reduceat(offset + occupied.shape[1] - occupied[:, ::-1].argmax(axis=1), firsts)
-        top, bottom = row[self._bounds[present]], row[self._bounds[present + 1] - 1] + 1
-        boxes[present] = np.array([left, top, right - left, bottom - top]).T
-        return boxes
-
-    def signatures(self, sources: Sequence[int]) -> list[bytes]:
-        """Which runs the regions lie in, and where the first edge of each lies in its run."""
-        indices, edges = [], []
-        for number in sources:
-            source, start = self._source(number)
-            pieces = slice(self._bounds[self.firsts[number]], self._bounds[self.firsts[number + 1]])
-            indices.append(self.index[pieces] - start)
-            partial = indices[-1][self.is_partial[pieces]]
-            firsts = partial.searchsorted(np.arange(len(source)) * self.grid.runs)
-            edges.append(source.words(partial[firsts[firsts < len(partial)]]))
-        words, end = torch.cat(edges).cpu().numpy(), 0
-        return [
-            index.tobytes() + words[end : (end := end + edge.shape[0])].tobytes()
-            for index, edge in zip(indices, edges, strict=True)
-        ]
+    def boxes(self, regions: Ints) -> Floats:
+        """The ends give the rows, and only those are read again for the columns."""
+        width, (first, end) = self.size[1], self.ends()[regions].T
+        top, bottom = first // width, -(-end // width)
+        columns = torch.zeros(len(regions), width, dtype=torch.uint8, device=self.device)
+        for out, region, start, stop in zip(columns, regions.tolist(), top.tolist(), bottom.tolist(), strict=True):
+            if stop:
+                source, number = self.locate(region)
+                torch.amax(source.plane(number, slice(start, stop)).view(torch.uint8), 0, out=out)
+        occupied = columns.cpu().numpy()
+        left, right = occupied.argmax(axis=1), (width - occupied[:, ::-1].argmax(axis=1)) * (bottom > 0)
+        return np.array([left, top, right - left, bottom - top], np.float64).T

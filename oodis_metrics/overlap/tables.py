@@ -59,6 +59,8 @@ class Table(ABC, Generic[Kind]):
     """The regions of its sources, numbered through all of them."""
 
     areas: Ints
+    layout: Hashable = None
+    """Tables of one size and layout can be overlapped."""
 
     def __init__(self, sources: Sequence[Kind]) -> None:
         self.sources = sources
@@ -83,18 +85,18 @@ class Table(ABC, Generic[Kind]):
         return source.plane(number)
 
     @abstractmethod
-    def boxes(self) -> Floats:
-        """``(n, 4)``: the tight box of each region as x, y, w, h; zeros for an empty one."""
+    def ends(self) -> Ints:
+        """``(n, 2)``: each region's first pixel and the one after its last, in the order that its form counts them."""
 
     @abstractmethod
-    def signatures(self, sources: Sequence[int]) -> list[bytes]:
-        """For each of these sources, bytes that tell its regions from others of the same areas."""
+    def boxes(self, regions: Ints) -> Floats:
+        """``(n, 4)``: the tight box of each of these regions as x, y, w, h; zeros for an empty one."""
 
     @abstractmethod
     def add_shared(self, other: Any, rows: Ints, shared: Ints) -> None:
         """Add to ``shared[rows[r], m]`` the pixels that our region r shares with region m of the same frame.
 
-        ``other`` is a table of the same class, size and device. Regions with a negative row are passed over.
+        ``other`` is a table of the same size and layout. Regions with a negative row are passed over.
         """
 
 

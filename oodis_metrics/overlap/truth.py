@@ -8,13 +8,14 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import Source, Table
-from oodis_metrics.records import Bools, Floats, Ints
+from oodis_metrics.records import Bools, Floats, Ints, hashes
 
 
 @dataclass
@@ -22,8 +23,6 @@ class Truth:
     """Regions, numbered through the tables and frame by frame. Those of none of the three kinds are inliers."""
 
     tables: list[Table[Any]]
-    objects: list[Source | None]
-    """The masks or the label map of each frame. Its further ignore pixels are a source of their own."""
     instance: Bools
     crowd: Bools
     void: Bools
@@ -54,8 +53,19 @@ class Truth:
         source, number = self.locate(region)
         return source.plane(number)
 
-    def boxes(self) -> Floats:
-        return np.concatenate([np.empty((0, 4)), *(table.boxes() for table in self.tables)])
+    def boxes(self, regions: Ints) -> Floats:
+        """As a table's, for rising ``regions``."""
+        parts, first = [np.empty((0, 4))], 0
+        for table in self.tables:
+            if len(own := regions[(regions >= first) & (regions < first + len(table))]):
+                parts.append(table.boxes(own - first))
+            first += len(table)
+        return np.concatenate(parts)
+
+    def fingerprints(self, frames: int) -> NDArray[np.uint32]:
+        """A hash of each frame, from the area of each region and where it begins and ends."""
+        ends = np.concatenate([np.empty((0, 2), np.int64), *(table.ends() for table in self.tables)])
+        return hashes(np.column_stack([self.areas, ends]), np.bincount(self.frame, minlength=frames).tolist())
 
     def joint_plane(self, regions: Ints) -> Tensor | None:
         """The pixels of any of these regions of one frame."""

@@ -109,11 +109,11 @@ def _mask_outlines(frame: Batch, predictions: set[int], regions: set[int]) -> _R
 
 
 def _cut_out(masks: Table[Any] | Truth, chosen: dict[int, int]) -> dict[int, Outline]:
-    boxes, outlines = masks.boxes(), {}
-    for number, index in chosen.items():
-        x, y, w, h = boxes[index].astype(int)
+    boxes, outlines = masks.boxes(np.array(list(chosen.values()), np.int64)), {}
+    for (number, index), box in zip(chosen.items(), boxes, strict=True):
+        x, y, w, h = box.astype(int)
         crop = masks.plane(index)[y : y + h, x : x + w].cpu().numpy()
-        outlines[number] = Outline(boxes[index], _thinned(crop, 400) if crop.size else None)
+        outlines[number] = Outline(box, _thinned(crop, 400) if crop.size else None)
     return outlines
 
 
