@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -27,6 +28,9 @@ class Dense(Source):
             # The stride of an axis of length 1 is set to 0, so that it does not stand in the way of a view as words.
             strides = values.stride(0) * (self._regions > 1), 0, values.stride(2) if size[0] == 1 else 1
             self.values = values.as_strided((self._regions, 1, grid.width), strides)
+        self._is_contiguous = values.is_contiguous()
+        self.batch = (1 << 21 if self.device.type == "cpu" else 1 << 25) // (values.element_size() * grid.length)
+        """So many pieces stay in a CPU's cache, or keep an accelerator busy."""
         self.kind = type(self), self.device, size, grid.height
         # Not by the number of masks, or that would decide how often a device is waited for.
         self.weight = size[0] * size[1] + copied
@@ -42,24 +46,22 @@ class Dense(Source):
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
         """The runs of these pieces as bytes of 0 and 1 that flag their regions' pixels. May overwrite ``values``."""
 
-    def batches(self, first: int, end: int, *others: Dense) -> list[slice]:
-        """Slices of a range of pieces, whose pixels stay in a CPU's cache or keep an accelerator busy."""
-        run_bytes = max(source.values.element_size() for source in (self, *others)) * self.grid.length
-        step = (1 << 21 if self.device.type == "cpu" else 1 << 25) // run_bytes
-        return [slice(start, min(start + step, end)) for start in range(first, end, step)]
+    @cached_property
+    def _windows(self) -> Tensor:
+        """A run's length of values from each place in memory."""
+        region_stride, row_stride, pixel_stride = self.values.stride()
+        height, width, length = self.grid.height, self.grid.width, self.grid.length
+        last = (self._regions - 1) * region_stride + (height - 1) * row_stride + (width - length) * pixel_stride
+        return self.values.as_strided((last + 1, length), (1, pixel_stride))
 
     def fetch(self, index: Ints) -> Tensor:
         """A copy of the values in the runs of these pieces."""
-        grid, (region_stride, row_stride, pixel_stride) = self.grid, self.values.stride()
-        if self.values.is_contiguous() and not grid.excess:
-            return self.values.view(-1, grid.length).index_select(0, upload(index, self.device))
-        start = grid.start(index) * pixel_stride
-        if row_gap := (row_stride - grid.width * pixel_stride) * (grid.height > 1):
-            start += index // grid.per_row * row_gap
-        if region_gap := region_stride - grid.height * (grid.width * pixel_stride + row_gap):
-            start += index // grid.runs * region_gap
-        windows = self.values.as_strided((int(start.max()) + 1, grid.length), (1, pixel_stride))
-        return windows.index_select(0, upload(start, self.device))
+        grid, start = self.grid, self.grid.start(index)
+        if not self._is_contiguous:
+            region_stride, row_stride, pixel_stride = self.values.stride()
+            row_gap, region_gap = row_stride - grid.width * pixel_stride, region_stride - grid.height * row_stride
+            start = start * pixel_stride + index // grid.per_row * row_gap + index // grid.runs * region_gap
+        return self._windows.index_select(0, upload(start, self.device))
 
     def words(self, index: Ints, values: Tensor | None = None, trim: bool = True) -> Tensor:
         """These pieces as new int64 words whose bytes are 0 or 1, from their ``values`` if already fetched.
@@ -79,10 +81,14 @@ def as_words(flags: Tensor) -> Tensor:
     return (torch.nn.functional.pad(flags, (0, missing)) if missing else flags).view(torch.int64)
 
 
-def count_pixels(batches: Iterable[Tensor], pieces: int, device: torch.device) -> Ints:
+def batches(first: int, end: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, end)) for start in range(first, end, size))
+
+
+def count_pixels(all_words: Iterable[Tensor], pieces: int, device: torch.device) -> Ints:
     """The set pixels of so many pieces, whose words come batch by batch, with one transfer in all."""
     sums, end = torch.empty(pieces, dtype=torch.int64, device=device), 0
-    for words in batches:
+    for words in all_words:
         torch.sum(words, 1, out=sums[end : (end := end + words.shape[0])])
     return add_bytes(sums.cpu().numpy())
 

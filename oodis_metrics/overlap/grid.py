@@ -38,17 +38,13 @@ class Grid:
 
     def start(self, run: Ints) -> Ints:
         """The pixel that each run is read from, with both counted row by row, through any number of frames."""
-        return run * self.length - (run + 1) // self.per_row * self.excess
+        return run * self.length - (run + 1) // self.per_row * self.excess if self.excess else run * self.length
 
     def is_last(self, run: Ints) -> Bools:
         """Which of these runs end their row."""
         # NumPy divides several times faster than it takes a remainder.
         is_last: Bools = run // self.per_row * self.per_row + (self.per_row - 1) == run
         return is_last
-
-    def capacity(self, run: Ints) -> Ints | int:
-        """The pixels of these runs."""
-        return self.length - self.excess * self.is_last(run) if self.excess else self.length
 
     def run_at(self, pixel: Ints) -> Ints:
         """The run of each pixel, with both counted row by row, through any number of frames."""

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, count_pixels
+from oodis_metrics.overlap.dense import Dense, batches, count_pixels
 from oodis_metrics.overlap.tables import Table
 from oodis_metrics.records import Bools, Floats, Ints
 
@@ -34,7 +34,7 @@ class Runs(Table[Dense]):
         self.layout = self.grid, self.device
         self.index, self.pixels = index, pixels
         self.region = index // self.grid.runs
-        self.is_partial = pixels < self.grid.capacity(index)
+        self.is_partial = pixels < self.grid.length
         self._bounds = index.searchsorted(np.arange(len(self) + 1) * self.grid.runs)
         present = (self._bounds[1:] > self._bounds[:-1]).nonzero()[0]
         self.areas = np.zeros(len(self), np.int64)
@@ -82,7 +82,8 @@ class Runs(Table[Dense]):
         """The pixels that each of these pairs of pieces shares."""
         sources = (self.source * len(other.sources)).take(self.region.take(ours))
         sources += other.source.take(other.region.take(theirs))
-        order = sources.argsort(kind="stable")
+        # NumPy sorts narrow integers in one pass.
+        order = sources.astype(np.min_scalar_type(len(self.sources) * len(other.sources))).argsort(kind="stable")
         sources, ours, theirs = (
             sources.take(order),
             self.index.take(ours.take(order)),
@@ -94,7 +95,7 @@ class Runs(Table[Dense]):
             for first, end in pairwise([0, *cuts.tolist(), len(order)]):
                 our_number, their_number = divmod(int(sources[first]), len(other.sources))
                 (a, a_start), (b, b_start) = self._source(our_number), other._source(their_number)
-                for part in a.batches(first, end, b):
+                for part in batches(first, end, min(a.batch, b.batch)):
                     yield a.words(ours[part] - a_start).bitwise_and_(b.words(theirs[part] - b_start, trim=False))
 
         counts = np.empty(len(order), np.int64)
@@ -113,7 +114,7 @@ class Runs(Table[Dense]):
         cuts, words = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist(), []
         for number, (first, end) in enumerate(pairwise(cuts)):
             source, start = self._source(number)
-            words += [source.words(index[part] - start) for part in source.batches(first, end)]
+            words += [source.words(index[part] - start) for part in batches(first, end, source.batch)]
         flags = torch.cat(words).cpu().numpy().view(bool)
         ends[present, 0] = flags[::2].argmax(axis=1)
         ends[present, 1] = flags.shape[1] - flags[1::2, ::-1].argmax(axis=1)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, as_words, count_pixels, signed, upload
+from oodis_metrics.overlap.dense import Dense, as_words, batches, count_pixels, signed, upload
 from oodis_metrics.overlap.grid import Grid, add_bytes, grid_of
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin
@@ -73,7 +73,7 @@ class MaskStack(Dense):
     def _scan(self, marks: Tensor) -> None:
         """Mark each run with the sum of its words where those are bools, and else with its highest byte."""
         masks, grid = self.values, self.grid
-        if masks.is_contiguous() and not grid.excess:
+        if self._is_contiguous and not grid.excess:
             parts = [(masks.view(-1, grid.length), marks)]
         else:
             by_row, whole = marks.view(-1, grid.height, grid.per_row), grid.width // grid.length
@@ -96,7 +96,7 @@ class MaskStack(Dense):
     def _checked_words(self, index: Ints) -> Iterator[Tensor]:
         """The words of the marked runs. Only those are converted, and checked for floats other than 0 and 1."""
         stray = self.values.new_zeros(()) if self.values.is_floating_point() else None
-        for part in self.batches(0, len(index)):
+        for part in batches(0, len(index), self.batch):
             values = self.fetch(index[part])
             yield self.words(index[part], values)
             if stray is not None:
