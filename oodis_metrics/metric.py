@@ -94,7 +94,6 @@ class OoDISInstanceAP(Metric):
         self._state_name = f"records_{hashlib.sha256(repr(self.options).encode()).hexdigest()[:12]}"
         self.add_state(self._state_name, default=[], dist_reduce_fx="cat")
         self._update_hooks: OrderedDict[int, UpdateHook] = OrderedDict()
-        self._scored: tuple[list[Tensor], DataSets] | None = None
 
     def __getattr__(self, name: str) -> Any:
         # TorchMetrics reads and assigns the state by its name, as a list of tensors.
@@ -107,7 +106,7 @@ class OoDISInstanceAP(Metric):
 
     def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
         self._state: State = State(self.options, chunks)
-        self._update_count, self._scored = updates, None
+        self._update_count = updates
 
     @never_compiled
     def update(self, preds: Predictions, target: Frames, dataset: str | None = None) -> None:
@@ -164,14 +163,13 @@ class OoDISInstanceAP(Metric):
         return Evaluation(datasets)
 
     def _require_ids(self, keys: list[FrameKey]) -> None:
-        if self.distributed_available_fn() and not is_alone(self.process_group):
-            for index, (_, image_id) in enumerate(keys):
-                if image_id is None:
-                    raise ValueError(
-                        f'target[{index}] has no "image_id". On several ranks, ids tell which frames '
-                        'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
-                        "`deduplicate=False` if no two ranks see the same frame."
-                    )
+        ids = [image_id for _, image_id in keys]
+        if None in ids and self.distributed_available_fn() and not is_alone(self.process_group):
+            raise ValueError(
+                f'target[{ids.index(None)}] has no "image_id". On several ranks, ids tell which frames '
+                'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
+                "`deduplicate=False` if no two ranks see the same frame."
+            )
 
     def _gathers(self) -> bool:
         return bool(self.sync_on_compute and not self._is_synced and self.distributed_available_fn())
@@ -180,11 +178,8 @@ class OoDISInstanceAP(Metric):
         # Whether a rank communicates must not depend on its cache.
         if self._gathers():
             return DataSets(self._gather(self._state.buffers()), self.options)
-        chunks = self._state.chunks()
-        if self._scored is not None and self._scored[0] is chunks:
-            return self._scored[1]
-        datasets = DataSets(self._state.unpacked(), self.options)
-        self._scored = (chunks, datasets) if self.compute_with_cache else None
+        datasets = self._state.scored or DataSets(self._state.unpacked(), self.options)
+        self._state.scored = datasets if self.compute_with_cache else None
         return datasets
 
     def _gather(self, buffers: list[Buffer]) -> Records:
@@ -283,7 +278,7 @@ class OoDISInstanceAP(Metric):
         return id(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_scored": None, "_update_hooks": OrderedDict()}
+        return super().__getstate__() | {"_update_hooks": OrderedDict()}
 
     def extra_repr(self) -> str:
         return f"iou_type={self.options.iou_type!r}, protocol={self.options.protocol!r}"

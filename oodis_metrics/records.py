@@ -6,7 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import accumulate, chain, pairwise
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -99,11 +99,10 @@ def starts(counts: Sequence[int] | Ints) -> Ints:
     return firsts
 
 
-def hashes(rows: NDArray[Any], counts: list[int]) -> NDArray[np.uint32]:
+def hashes(rows: NDArray[Any], counts: Ints) -> NDArray[np.uint32]:
     """A hash of each group of so many rows."""
-    data, row_bytes = rows.tobytes(), rows.shape[1] * rows.itemsize
-    bounds = pairwise(accumulate((row_bytes * count for count in counts), initial=0))
-    return np.array([zlib.crc32(data[start:end]) for start, end in bounds], np.uint32)
+    data, ends = rows.tobytes(), (counts.cumsum() * (rows.shape[1] * rows.itemsize)).tolist()
+    return np.array([zlib.crc32(data[start:end]) for start, end in zip([0, *ends], ends, strict=False)], np.uint32)
 
 
 def join(parts: Sequence[Records], copy: bool = False) -> Records:

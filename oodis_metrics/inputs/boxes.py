@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oodis_metrics.inputs.batch import Batch
-from oodis_metrics.inputs.columns import Side
+from oodis_metrics.inputs.columns import BothSides, Side
 from oodis_metrics.overlap.boxes import BoxBatch
 from oodis_metrics.records import Bools, Floats
 
@@ -41,8 +41,11 @@ def without_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
 
 def read_boxes(batch: Batch) -> BoxBatch:
     _refuse_half_precision(batch.target)
-    scores, predictions, prediction_counts = read_predicted_boxes(batch)
-    objects, object_counts = _boxes(batch, batch.target)
+    boxes, counts = _boxes(batch, BothSides(batch.preds, batch.target))
+    frames = len(batch.keys)
+    end = sum(counts[:frames])
+    scores, predictions, prediction_counts = _predictions(batch, boxes[:, :end], counts[:frames])
+    objects, object_counts = boxes[:, end:], counts[frames:]
     crowd, sizes = batch.crowd(object_counts), batch.sizes(object_counts)
     if (keep := batch.anomalies(batch.target, object_counts)) is not None:
         objects, crowd, sizes = objects[:, keep], crowd[keep], sizes[keep]
@@ -52,8 +55,11 @@ def read_boxes(batch: Batch) -> BoxBatch:
 
 def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:
     """Scores, ``(4, n)`` boxes and each frame's count, of the predictions that are anomalies."""
+    return _predictions(batch, *_boxes(batch, batch.preds))
+
+
+def _predictions(batch: Batch, boxes: Floats, lengths: list[int]) -> tuple[Floats, Floats, list[int]]:
     scores, counts = batch.preds.scores()
-    boxes, lengths = _boxes(batch, batch.preds)
     batch.preds.check_counts("boxes", lengths, counts)
     keep = batch.anomalies(batch.preds, counts)
     return (scores, boxes, counts) if keep is None else (scores[keep], boxes[:, keep], _kept_counts(keep, counts))

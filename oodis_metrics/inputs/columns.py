@@ -102,25 +102,49 @@ class Side:
     def scores(self) -> tuple[Floats, list[int]]:
         scores, counts = self.column("scores")
         scores = scores.astype(np.float64, copy=False)
-        if not np.isfinite(scores).all():
+        if np.count_nonzero(np.isfinite(scores)) < len(scores):
             remedy = "Scores must be finite: look for an overflow in the model, or filter these predictions out."
             raise self.refuse("scores", counts, ~np.isfinite(scores), scores, remedy)
         return scores, counts
 
     def _joined(self, key: str, values: list[Any], width: int | None) -> tuple[NDArray[Any], list[int]]:
         tail = () if width is None else (width,)
-        torch = sys.modules.get("torch")
-        if torch and isinstance(values[0], torch.Tensor):
-            # Alike tensors leave their device in one transfer. Anything odd is looked at one by one below.
-            try:
-                if len({value.dtype for value in values}) == 1:
-                    column = _to_numpy(torch.cat(values))
-                    if column.shape[1:] == tail and column.dtype.kind in "biuf":
-                        return column, [value.shape[0] for value in values]
-            except (AttributeError, RuntimeError, TypeError, ValueError):
-                pass
+        if alike := _joined_tensors(values, tail):
+            return alike
         arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
         return np.concatenate([array for array in arrays if len(array)] or arrays), [len(array) for array in arrays]
+
+
+class BothSides(Side):
+    """The predictions' dicts and then the targets', for a key that is checked alike in both."""
+
+    def __init__(self, preds: Side, target: Side) -> None:
+        self._preds, self._target = preds, target
+        self.items = [*preds.items, *target.items]
+
+    def where(self, index: int, key: str | None = None) -> str:
+        frames = len(self._preds.items)
+        return self._preds.where(index, key) if index < frames else self._target.where(index - frames, key)
+
+    def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
+        if alike := _joined_tensors(self.values(key), () if width is None else (width,)):
+            return alike
+        (first, first_counts), (second, second_counts) = self._preds.column(key, width), self._target.column(key, width)
+        return np.concatenate([first, second]), first_counts + second_counts
+
+
+def _joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[Any], list[int]] | None:
+    """Alike tensors leave their device in one transfer. None for anything odd, which is then looked at one by one."""
+    torch, first, last = sys.modules.get("torch"), values[0], values[-1]
+    if torch and isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and first.device == last.device:
+        try:
+            if len({value.dtype for value in values}) == 1:
+                column = _to_numpy(torch.cat(values))
+                if column.shape[1:] == tail and column.dtype.kind in "biuf":
+                    return column, [value.shape[0] for value in values]
+        except (AttributeError, RuntimeError, TypeError, ValueError):
+            pass
+    return None
 
 
 def as_array(value: Any) -> NDArray[Any]:

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes, join, ranges, starts
+from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes, join, starts
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_PAIRS_AT_ONCE = 1 << 14
+_PAIRS_AT_ONCE = 1 << 15
 
 
 @dataclass
@@ -58,7 +59,7 @@ def box_records(batch: BoxBatch, options: Options) -> Records:
     prediction, region, overlap = map(np.concatenate, zip(*blocks, strict=True))
     return Records(
         keys=batch.keys,
-        fingerprint=hashes(batch.objects.T, batch.object_counts),
+        fingerprint=hashes(batch.objects.T, region_count),
         prediction_count=prediction_count,
         region_count=region_count,
         score=batch.score,
@@ -74,22 +75,34 @@ def box_records(batch: BoxBatch, options: Options) -> Records:
 
 def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
     """Prediction, object and shared area of the pairs that overlap, for a bounded block of objects at a time."""
-    left, top, right, bottom = corners(batch.predictions)
-    their_left, their_top, their_right, their_bottom = corners(batch.objects)
     rivals, first_rival = predictions.repeat(objects), starts(predictions).repeat(objects)
-    cuts = np.diff(rivals.cumsum() // _PAIRS_AT_ONCE).nonzero()[0] + 1
-    for first, end in pairwise([0, *cuts.tolist(), len(rivals)]):
-        counts = rivals[first:end]
-        prediction = ranges(first_rival[first:end], counts)
-        width = np.minimum(right.take(prediction), their_right[first:end].repeat(counts))
-        width -= np.maximum(left.take(prediction), their_left[first:end].repeat(counts))
-        pairs = (width > 0).nonzero()[0]
-        prediction, region = prediction[pairs], np.arange(first, end).repeat(counts)[pairs]
-        height = np.minimum(bottom[prediction], their_bottom[region])
-        height -= np.maximum(top[prediction], their_top[region])
-        shared = width[pairs] * height
-        pairs = (shared > 0).nonzero()[0]
-        yield prediction[pairs], region[pairs], shared[pairs]
+    (x, y, w, h), most = batch.predictions, int(rivals.max(initial=0))
+    left, right = sides = np.empty((2, len(x) + most))
+    left[: len(x)], sides[:, len(x) :] = x, np.inf
+    np.add(x, w, out=right[: len(x)])
+    their_left, their_top, their_right, their_bottom = corners(batch.objects)
+    # Each object is compared with a row of predictions, from its frame's first on. Rows of like lengths go together.
+    rows = as_strided(sides, (2, len(x), most), (*sides.strides, sides.itemsize))
+    order, first = (-rivals).argsort(kind="stable"), 0
+    while first < len(order) and (length := int(rivals[order[first]])):
+        block = order[first : (first := first + max(1, _PAIRS_AT_ONCE // length))]
+        block = block[rivals.take(block) > 0]
+        start = first_rival.take(block)
+        is_near = rows[0, start, :length] < their_right[block, None]
+        is_near &= rows[1, start, :length] > their_left[block, None]
+        cell = is_near.ravel().nonzero()[0]
+        row = cell // length
+        region, column = block.take(row), cell - row * length
+        prediction = start.take(row) + column
+        top = y.take(prediction)
+        height = np.minimum(top + h.take(prediction), their_bottom.take(region))
+        height -= np.maximum(top, their_top.take(region))
+        shared = np.minimum(right.take(prediction), their_right.take(region))
+        shared -= np.maximum(left.take(prediction), their_left.take(region))
+        shared *= height
+        pairs = ((shared > 0) & (column < rivals.take(region))).nonzero()[0]
+        yield prediction.take(pairs), region.take(pairs), shared.take(pairs)
+    yield order[:0], order[:0], np.empty(0)
 
 
 def corners(boxes: Floats) -> tuple[Floats, Floats, Floats, Floats]:

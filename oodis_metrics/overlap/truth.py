@@ -65,7 +65,7 @@ class Truth:
     def fingerprints(self, frames: int) -> NDArray[np.uint32]:
         """A hash of each frame, from the area of each region and where it begins and ends."""
         ends = np.concatenate([np.empty((0, 2), np.int64), *(table.ends() for table in self.tables)])
-        return hashes(np.column_stack([self.areas, ends]), np.bincount(self.frame, minlength=frames).tolist())
+        return hashes(np.column_stack([self.areas, ends]), np.bincount(self.frame, minlength=frames))
 
     def joint_plane(self, regions: Ints) -> Tensor | None:
         """The pixels of any of these regions of one frame."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 from oodis_metrics.records import Bools, Ints
 from oodis_metrics.scoring.ranking import Ranking
+
+_PAIRS_AT_ONCE = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
     counted = ~records.region_ignored if scope is None else ~records.region_ignored & scope.regions
     liable = ranking.used if scope is None else ranking.used & scope.positions
     objects = counted.nonzero()[0]
-    suspects = np.arange(len(liable), dtype=np.int32) if liable.all() else liable.nonzero()[0]
+    suspects = ranking.positions if liable.all() else liable.nonzero()[0]
 
     pairs = np.flatnonzero(rules.passes(ranking.pair_value, min(thresholds)))
     pairs = pairs[ranking.used[ranking.pair_position[pairs]]]
@@ -58,10 +61,18 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
     slot = np.where(records.region_ignored[region], len(counted) + np.arange(len(region)), region)
     is_hit, is_suspect = counted[region], liable[position]
 
-    for threshold in thresholds:
-        matched = _greedy(position, slot, np.flatnonzero(rules.passes(value, threshold)), len(counted))
-        hits, excused = matched[is_hit[matched]], matched[is_suspect[matched]]
-        yield Outcome(position[hits], suspects, position[excused], region[hits], objects)
+    # Several thresholds are matched as one task, in which each has predictions and slots of its own.
+    slots, step = len(counted) + len(slot), max(1, _PAIRS_AT_ONCE // max(1, len(slot)))
+    for first in range(0, len(thresholds), step):
+        block = np.array(thresholds[first : first + step])
+        cell = rules.passes(value, block[:, None]).ravel().nonzero()[0]
+        level = cell // max(1, len(slot))
+        pair = cell - level * len(slot)
+        won = _greedy(position.take(pair) + level * len(ranking), slot.take(pair) + level * slots, len(block) * slots)
+        cuts = level.take(won).searchsorted(np.arange(len(block) + 1)).tolist()
+        for matched in (pair.take(won[start:end]) for start, end in pairwise(cuts)):
+            hits, excused = matched[is_hit.take(matched)], matched[is_suspect.take(matched)]
+            yield Outcome(position.take(hits), suspects, position.take(excused), region.take(hits), objects)
 
 
 def match_at(ranking: Ranking, iou: float) -> Outcome:
@@ -80,22 +91,24 @@ def _by_preference(ranking: Ranking, pairs: Ints, counted: Bools) -> tuple[Ints,
     return position, ranking.records.pair_region[pairs].astype(np.int64), ranking.pair_value[pairs]
 
 
-def _greedy(position: Ints, slot: Ints, open_pairs: Ints, regions: int) -> Ints:
+def _greedy(position: Ints, slot: Ints, slots: int) -> Ints:
     """The pairs that match when each, in turn, does so if both its ends are free.
 
     A pair that comes first for both its ends is sure to match, so each round settles all of those.
     """
-    matched = np.zeros(len(position), bool)
-    first_of_slot = np.full(regions + len(position), len(position))
-    while len(open_pairs):
-        positions, slots = position[open_pairs], slot[open_pairs]
-        np.minimum.at(first_of_slot, slots, open_pairs)
-        leads = np.ones(len(open_pairs), bool)
-        leads[1:] = positions[1:] != positions[:-1]
-        wins = leads & (first_of_slot[slots] == open_pairs)
-        matched[open_pairs[wins]] = True
-        first_of_slot[slots] = len(position)
-        first_of_slot[slots[wins]] = -1
-        prediction_is_free = ~wins[leads][leads.cumsum() - 1]
-        open_pairs = open_pairs[prediction_is_free & (first_of_slot[slots] >= 0)]
+    pairs, none = np.arange(len(position)), len(position)
+    matched, first_of_slot = np.zeros(len(pairs), bool), np.full(slots, none)
+    while len(pairs):
+        np.minimum.at(first_of_slot, slot, pairs)
+        leads = np.ones(len(pairs), bool)
+        leads[1:] = position[1:] != position[:-1]
+        wins = leads & (first_of_slot.take(slot) == pairs)
+        winners = wins.nonzero()[0]
+        matched[pairs.take(winners)] = True
+        first_of_slot[slot] = none
+        first_of_slot[slot.take(winners)] = -1
+        free = (first_of_slot.take(slot) >= 0).nonzero()[0]
+        # A prediction can have won only with its first pair.
+        free = free[~wins.take(position.searchsorted(position.take(free)))]
+        pairs, position, slot = pairs.take(free), position.take(free), slot.take(free)
     return matched.nonzero()[0]

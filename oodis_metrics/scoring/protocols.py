@@ -25,10 +25,10 @@ class Protocol:
     min_area: int
     size_edges: tuple[float, float]
 
-    def passes(self, values: Floats, threshold: float) -> Bools:
+    def passes(self, values: Floats, threshold: float | Floats) -> Bools:
         if self.inclusive:
             # pycocotools lowers a threshold of 1, so that equal boxes match despite rounding.
-            return values >= min(threshold, 1 - 1e-10)
+            return values >= np.minimum(threshold, 1 - 1e-10)
         return values > threshold
 
 

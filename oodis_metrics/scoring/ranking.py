@@ -10,6 +10,8 @@ import numpy as np
 from oodis_metrics.options import Options
 from oodis_metrics.records import Bools, Floats, Ints, Records, starts
 
+_FRAMES_AT_ONCE = 1024
+
 
 class Ranking:
     """The predictions of some frames by falling score. A *position* is a place in that order.
@@ -21,10 +23,11 @@ class Ranking:
         self.records = records
         self.options = options
         self.rules = options.rules
-        self.order, self.rising = _by_falling_score(records.score)
-        """The prediction at each position, and its negated score."""
+        self.positions = np.arange(len(records.score), dtype=np.int32)
+        self.order = _by_falling_score(records.score, self.positions)
+        """The prediction at each position."""
         self.position = np.empty(len(self), np.int32)
-        self.position[self.order] = np.arange(len(self), dtype=np.int32)
+        self.position[self.order] = self.positions
         self.pair_position = self.position.take(records.pair_prediction)
         self.region_frame = np.arange(len(records)).repeat(records.region_count)
         self.objects = np.flatnonzero(~records.region_ignored)
@@ -33,12 +36,20 @@ class Ranking:
         return len(self.order)
 
     @cached_property
+    def rising(self) -> Floats:
+        """The negated score at each position."""
+        scores = self.records.score.take(self.order)
+        return np.subtract(0.0, scores, out=scores)
+
+    @cached_property
     def pair_value(self) -> Floats:
         """Each pair's IoU or, where the region is one to ignore, the share of the prediction on it."""
         records = self.records
-        area = records.area.take(records.pair_prediction)
-        union = area + records.region_area.take(records.pair_region) - records.pair_overlap
-        return records.pair_overlap / np.where(records.region_ignored.take(records.pair_region), area, union)
+        whole = records.area.take(records.pair_prediction)
+        is_object = (~records.region_ignored).take(records.pair_region)
+        np.add(whole, records.region_area.take(records.pair_region), out=whole, where=is_object)
+        np.subtract(whole, records.pair_overlap, out=whole, where=is_object)
+        return np.divide(records.pair_overlap, whole, out=whole)
 
     @cached_property
     def frame(self) -> Ints:
@@ -49,15 +60,17 @@ class Ranking:
     def cutoffs(self) -> Ints:
         """For each k and frame, the position before which its k best predictions lie, and no other of its own."""
         counts, limits = self.records.prediction_count, self.options.max_detection_thresholds
-        offsets = np.arange(len(counts)) * len(self)
-        dtype: Any = np.int32 if len(counts) * len(self) < 1 << 31 else np.int64
-        by_frame = offsets.astype(dtype).repeat(counts)
-        by_frame += self.position
-        by_frame.sort()
         cutoffs, firsts = np.full((len(limits), len(counts)), len(self)), starts(counts)
-        for cutoff, k in zip(cutoffs, (min(k, len(self)) for k in limits), strict=True):
-            crowded = (counts > k).nonzero()[0]
-            cutoff[crowded] = by_frame[firsts[crowded] + k] - offsets[crowded]
+        dtype: Any = np.int32 if _FRAMES_AT_ONCE * len(self) < 1 << 31 else np.int64
+        for first in range(0, len(counts), _FRAMES_AT_ONCE):
+            block = slice(first, first + _FRAMES_AT_ONCE)
+            offsets = np.arange(len(counts[block]), dtype=dtype) * len(self)
+            by_frame = offsets.repeat(counts[block])
+            by_frame += self.position[firsts[first] : firsts[first] + len(by_frame)]
+            by_frame.sort()
+            for cutoff, k in zip(cutoffs[:, block], (min(k, len(self)) for k in limits), strict=True):
+                crowded = (counts[block] > k).nonzero()[0]
+                cutoff[crowded] = by_frame[firsts[block][crowded] - firsts[first] + k] - offsets[crowded]
         return cutoffs
 
     @cached_property
@@ -65,7 +78,7 @@ class Ranking:
         """Which positions take part in matching."""
         cap = max(self.options.max_detection_thresholds)
         if self.rules.capped and int(self.records.prediction_count.max(initial=0)) > cap:
-            within: Bools = np.arange(len(self)) < self.cutoffs[-1].take(self.frame)
+            within: Bools = self.positions < self.cutoffs[-1].take(self.frame)
             return within
         return np.ones(len(self), bool)
 
@@ -75,26 +88,21 @@ class Ranking:
         return self.rising.searchsorted(values, "left"), self.rising.searchsorted(values, "right")
 
 
-def _by_falling_score(scores: Floats) -> tuple[Ints, Floats]:
-    """A stable argsort of the negated scores, and those in order.
+def _by_falling_score(scores: Floats, indices: Ints) -> Ints:
+    """A stable argsort of the negated scores.
 
     NumPy sorts integers several times faster than it argsorts, so the index rides in the low bits of
-    an integer that sorts as the float does.
+    an integer that sorts as the float does. Scores that came as float32 have those bits to spare.
     """
     index_mask = (1 << len(scores).bit_length()) - 1
     keys = (0.0 - scores).view(np.int64)
-    scratch = keys >> 63
-    scratch &= np.iinfo(np.int64).max
-    keys ^= scratch
+    loses_bits = np.bitwise_or.reduce(keys) & index_mask
+    np.bitwise_xor(keys, np.iinfo(np.int64).max, out=keys, where=keys < 0)
     keys &= ~index_mask
-    keys |= np.arange(len(scores), dtype=np.int32)
+    keys |= indices
     keys.sort()
     keys &= index_mask
-    rising = scores.take(keys, out=scratch.view(np.float64), mode="clip")
-    np.subtract(0.0, rising, out=rising)
-    order = keys.astype(np.int32)
-    if (rising[1:] < rising[:-1]).any():
-        # Some scores differ only in the bits given up. Merge sort mends a nearly sorted array in one pass.
-        mended = rising.argsort(kind="stable")
-        return order[mended], rising[mended]
-    return order, rising
+    if loses_bits and ((falling := scores.take(keys))[1:] > falling[:-1]).any():
+        # Merge sort mends a nearly sorted array in one pass.
+        return keys[(0.0 - falling).argsort(kind="stable")]
+    return keys
