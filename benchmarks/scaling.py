@@ -20,45 +20,41 @@ def _fresh(function, *args):
         return pool.submit(function, *args).result()
 
 
-def _epoch(frames):
-    """The frames are made as they are needed, as in a real loop, and that is not timed."""
+def _epochs(frames, count):
+    """Epochs of one metric each. The frames are made as they are needed, as in a real loop, and that is not timed."""
     preds, target = workloads.boxes(2000)
-    metric, seconds = OoDISInstanceAP("bbox"), {"update": 0.0}
+    metrics, seconds = [OoDISInstanceAP("bbox") for _ in range(count)], {"update": 0.0, "compute": 0.0}
 
     def run():
-        for first in range(0, frames, len(preds)):
-            shifted = [{**pred, "scores": pred["scores"] + 1e-3 * torch.rand(100)} for pred in preds]
-            numbered = [{**frame, "image_id": first + index} for index, frame in enumerate(target)]
+        for metric in metrics:
+            for first in range(0, frames, len(preds)):
+                shifted = [{**pred, "scores": pred["scores"] + 1e-3 * torch.rand(100)} for pred in preds]
+                numbered = [{**frame, "image_id": first + index} for index, frame in enumerate(target)]
+                start = time.perf_counter()
+                for batch in in_batches(shifted, numbered, 8):
+                    metric.update(*batch)
+                seconds["update"] += time.perf_counter() - start
             start = time.perf_counter()
-            for batch in in_batches(shifted, numbered, 8):
-                metric.update(*batch)
-            seconds["update"] += time.perf_counter() - start
-        start = time.perf_counter()
-        metric.compute()
-        seconds["compute"] = time.perf_counter() - start
+            metric.compute()
+            seconds["compute"] += time.perf_counter() - start
 
     peak = peak_mib(run, interval=0.005)[1]
-    state = sum(chunk.nbytes for chunks in metric.metric_state.values() for chunk in chunks)
-    return seconds["update"] + seconds["compute"], seconds["compute"], peak, state / (100 * frames)
+    state = sum(chunk.nbytes for chunks in metrics[0].metric_state.values() for chunk in chunks)
+    return sum(seconds.values()) / count, seconds["compute"] / count, peak, state / (100 * frames)
 
 
 def growth(_):
-    results = {frames: np.median([_fresh(_epoch, frames) for _ in range(3)], axis=0) for frames in (10_000, 100_000)}
+    """A process finds its first megabytes ready, so ten short epochs that keep theirs are the like of a long one."""
+    cases = {"10,000": (10_000, 1), "10,000, the mean of ten": (10_000, 10), "100,000": (100_000, 1)}
+    results = {name: np.median([_fresh(_epochs, *case) for _ in range(3)], axis=0) for name, case in cases.items()}
     rows = [
-        (
-            f"{frames:,}",
-            ms(total),
-            ratio(total, results[10_000][0]),
-            ms(compute),
-            f"{peak:.0f} MiB",
-            f"{state:.1f} bytes",
-        )
-        for frames, (total, compute, peak, state) in results.items()
+        (name, ms(total), ratio(results["100,000"][0], total), ms(compute), f"{peak:.0f} MiB", f"{state:.1f} bytes")
+        for name, (total, compute, peak, state) in results.items()
     ]
     header = [
         "Frames of 100 boxes",
         "In all",
-        "Over 10,000",
+        "100,000 over this",
         "`compute()`",
         "Peak of the process",
         "State a prediction",

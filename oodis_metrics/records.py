@@ -119,6 +119,35 @@ def join(parts: Sequence[Records], copy: bool = False) -> Records:
     return Records(list(chain.from_iterable(part.keys for part in parts)), **columns)
 
 
+class GrowingRecords:
+    """As :func:`join`, for parts that come one by one, so that they and the whole never take memory together."""
+
+    def __init__(self) -> None:
+        self.keys: list[FrameKey] = []
+        self._room = {name: np.empty(0, dtype) for name, (_, dtype) in COLUMNS.items()}
+        self._filled = dict(self._room)
+
+    def add(self, part: Records) -> None:
+        filled = {}
+        for name, earlier in self._filled.items():
+            rows = len(earlier) + len(getattr(part, name))
+            if rows > len(self._room[name]):
+                # Room takes no memory before it is written to.
+                room = np.empty(4 * rows, earlier.dtype)
+                room[: len(earlier)] = earlier
+                self._room[name] = room
+            filled[name] = self._room[name][:rows]
+            filled[name][len(earlier) :] = getattr(part, name)
+        for name, target in (("pair_prediction", "score"), ("pair_region", "region_area")):
+            filled[name][len(self._filled[name]) :] += len(self._filled[target])
+        self._filled = filled
+        self.keys += part.keys
+
+    def records(self) -> Records:
+        """The frames so far, which later parts leave as they are."""
+        return Records(list(self.keys), **self._filled)
+
+
 def join_ranks(ranks: Sequence[Records], deduplicate: bool) -> Records:
     """The frames of all ranks in the order in which ``DistributedSampler`` dealt them.
 

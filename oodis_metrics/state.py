@@ -8,7 +8,7 @@ from oodis_metrics.distributed import to_buffer, to_tensor
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.boxes import BoxBatch, as_records
 from oodis_metrics.packing import Buffer, pack, unpack
-from oodis_metrics.records import Records, join
+from oodis_metrics.records import GrowingRecords, Records
 from oodis_metrics.scoring.datasets import DataSets
 
 _WAITING_ROWS = 1 << 15
@@ -26,7 +26,7 @@ class State:
     def __init__(self, options: Options, chunks: list[Tensor]) -> None:
         self._options = options
         self._chunks = chunks
-        self._reduced: list[Records] = []
+        self._reduced = GrowingRecords()
         self._waiting: list[Records | BoxBatch] = []
         self._waiting_rows = 0
         self.scored: DataSets | None = None
@@ -44,23 +44,23 @@ class State:
 
     def _reduce(self) -> None:
         if self._waiting:
-            self._reduced.append(as_records(self._waiting, self._options))
+            self._reduced.add(as_records(self._waiting, self._options))
             self._waiting, self._waiting_rows = [], 0
 
     def chunks(self) -> list[Tensor]:
         self._reduce()
-        if self._reduced:
-            self._chunks = [*self._chunks, *(to_tensor(pack(records)) for records in self._reduced)]
-            self._reduced = []
+        if self._reduced.keys:
+            chunk = to_tensor(pack(self._reduced.records()))
+            self._chunks, self._reduced = [*self._chunks, chunk], GrowingRecords()
         return self._chunks
 
     def unpacked(self) -> Records:
-        self._reduce()
         if self._chunks:
             return unpack(self.buffers())
-        records = join(self._reduced)
-        self._reduced = [records] if len(records) else []
-        return records
+        if not self._reduced.keys:
+            return as_records(self._waiting, self._options)
+        self._reduce()
+        return self._reduced.records()
 
     def buffers(self) -> list[Buffer]:
         return [to_buffer(chunk) for chunk in self.chunks()]
