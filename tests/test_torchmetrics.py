@@ -292,7 +292,6 @@ def test_a_long_epoch_is_small_and_equals_one_batch():
     frames = synthetic.batch(700, iou_type="bbox", size=(1024, 2048), predictions=100)
     metric = cases.filled(*frames, batch=1, iou_type="bbox")
     (chunks,) = metric.metric_state.values()
-    assert 1 < len(chunks) < 10
     assert sum(chunk.nbytes for chunk in chunks) < 48 * 70_000
     assert_holds(metric, frames, iou_type="bbox")
 

@@ -73,7 +73,7 @@ def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
         if hasattr(item["boxes"], "canvas_size") and (own := item["boxes"].format.name.lower()) != box_format:
             raise ValueError(f'{side.where(index, "boxes")} are {own}, not {box_format}. Set `box_format="{own}"`.')
     boxes = given.T.astype(np.float64, order="C")
-    if not np.vdot(boxes, boxes) < MAX_COORDINATE**2 and not np.abs(boxes).max() < MAX_COORDINATE:
+    if not np.abs(boxes).max(initial=0) < MAX_COORDINATE:
         bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
         raise side.refuse("boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out.")
     if box_format == "xyxy":

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +20,11 @@ from torch import Tensor
 
 from oodis_metrics.overlap.dense import Dense, batches, count_pixels
 from oodis_metrics.overlap.tables import Table
-from oodis_metrics.records import Bools, Floats, Ints
+from oodis_metrics.records import Floats, Ints
 
-_PAIRS_AT_ONCE = 1 << 20
+# So many pieces stay in the cache through all steps. A second look waits for the device, so it takes more at a time.
+_PIECES_AT_ONCE = 1 << 15
+_LOOKS_AT_ONCE = 1 << 20
 
 
 class Runs(Table[Dense]):
@@ -33,7 +36,6 @@ class Runs(Table[Dense]):
         self.grid, self.device = sources[0].grid, sources[0].device
         self.layout = self.grid, self.device
         self.index, self.pixels = index, pixels
-        self.region = index // self.grid.runs
         self.is_partial = pixels < self.grid.length
         self._bounds = index.searchsorted(np.arange(len(self) + 1) * self.grid.runs)
         present = (self._bounds[1:] > self._bounds[:-1]).nonzero()[0]
@@ -41,25 +43,33 @@ class Runs(Table[Dense]):
         self.areas[present] = np.add.reduceat(pixels, self._bounds[present], dtype=np.int64)
 
     def add_shared(self, other: Runs, rows: Ints, shared: Ints) -> None:
-        first_cell = (rows * len(other)).take(self.region)
-        for ours, theirs in self._meetings(other, first_cell >= 0):
+        runs, cells, looks = self.grid.runs, shared.ravel(), []
+        first_cell = (rows * len(other)).take(self.index // runs)
+        for ours, theirs in self._meetings(other, (first_cell >= 0).nonzero()[0]):
+            their_index = other.index.take(theirs)
+            cell = first_cell.take(ours) + their_index // runs
             counts = np.minimum(self.pixels.take(ours), other.pixels.take(theirs)).astype(np.int64)
             unsure = (self.is_partial.take(ours) & other.is_partial.take(theirs)).nonzero()[0]
+            counts[unsure] = 0
+            np.add.at(cells, cell, counts)
             if len(unsure):
-                counts[unsure] = self._read_again(ours.take(unsure), other, theirs.take(unsure))
-            np.add.at(shared.ravel(), first_cell.take(ours) + other.region.take(theirs), counts)
+                looks.append((self.index.take(ours.take(unsure)), their_index.take(unsure), cell.take(unsure)))
+            if sum(len(look[0]) for look in looks) >= _LOOKS_AT_ONCE:
+                self._add_second_looks(other, looks, cells)
+                looks = []
+        if looks:
+            self._add_second_looks(other, looks, cells)
 
-    def _places(self, first_frame: int) -> Ints:
-        """The run of each piece, counted through the frames from this one on."""
+    def _places(self, index: Ints, first_frame: int) -> Ints:
+        """The run of each of these pieces, counted through the frames from this one on."""
         shift = (np.arange(len(self)) - self.frame + first_frame) * self.grid.runs
-        places: Ints = self.index - shift.take(self.region)
+        places: Ints = index - shift.take(index // self.grid.runs)
         return places
 
-    def _meetings(self, other: Runs, is_wanted: Bools) -> Iterator[tuple[Ints, Ints]]:
-        """The pairs of our pieces and theirs that lie in the same run of the same frame, in bounded blocks."""
-        wanted = is_wanted.nonzero()[0]
-        place, their_place = self._places(other.frames[0]).take(wanted), other._places(other.frames[0])
+    def _meetings(self, other: Runs, wanted: Ints) -> Iterator[tuple[Ints, Ints]]:
+        """The pairs of our ``wanted`` pieces and theirs that lie in the same run of the same frame, in blocks."""
         # Our pieces in each run form a chain: one is on top, and each has the next below it, or -1.
+        place = self._places(self.index.take(wanted), other.frames[0])
         order = place.argsort(kind="stable")
         place, piece = place.take(order), wanted.take(order)
         top, below = np.full(len(other.frames) * self.grid.runs, -1), np.full(len(self.index), -1)
@@ -67,28 +77,27 @@ class Runs(Table[Dense]):
         stacked = (place[1:] == place[:-1]).nonzero()[0]
         below[piece[1:].take(stacked)] = piece.take(stacked)
 
-        theirs, blocks, pairs = (top >= 0).take(their_place).nonzero()[0], [], 0
-        ours = top.take(their_place.take(theirs))
-        while len(ours):
-            blocks.append((ours, theirs))
-            pairs += len(ours)
-            deeper = (below >= 0).take(ours).nonzero()[0]
-            ours, theirs = below.take(ours.take(deeper)), theirs.take(deeper)
-            if pairs >= _PAIRS_AT_ONCE or not len(ours):
-                yield np.concatenate([block[0] for block in blocks]), np.concatenate([block[1] for block in blocks])
-                blocks, pairs = [], 0
+        for block in batches(0, len(other.index), _PIECES_AT_ONCE):
+            ours = top.take(other._places(other.index[block], other.frames[0]))
+            theirs, layers = np.arange(block.start, block.stop), []
+            while len(met := (ours >= 0).nonzero()[0]):
+                layers.append((ours.take(met), theirs := theirs.take(met)))
+                ours = below.take(layers[-1][0])
+                if sum(len(layer[0]) for layer in layers) >= _PIECES_AT_ONCE // 2:
+                    yield _end_to_end(layers)
+                    layers = []
+            if layers:
+                yield _end_to_end(layers)
 
-    def _read_again(self, ours: Ints, other: Runs, theirs: Ints) -> Ints:
-        """The pixels that each of these pairs of pieces shares."""
-        sources = (self.source * len(other.sources)).take(self.region.take(ours))
-        sources += other.source.take(other.region.take(theirs))
+    def _add_second_looks(self, other: Runs, looks: list[tuple[Ints, Ints, Ints]], cells: Ints) -> None:
+        """Read pairs of pieces again, given by their indices, and add the pixels that they share to their cells."""
+        ours, theirs, cell = _end_to_end(looks)
+        sources = (self.source * len(other.sources)).take(ours // self.grid.runs)
+        sources += other.source.take(theirs // self.grid.runs)
         # NumPy sorts narrow integers in one pass.
-        order = sources.astype(np.min_scalar_type(len(self.sources) * len(other.sources))).argsort(kind="stable")
-        sources, ours, theirs = (
-            sources.take(order),
-            self.index.take(ours.take(order)),
-            other.index.take(theirs.take(order)),
-        )
+        sources = sources.astype(np.min_scalar_type(len(self.sources) * len(other.sources)))
+        order = sources.argsort(kind="stable")
+        sources, ours, theirs = sources.take(order), ours.take(order), theirs.take(order)
         cuts = (sources[1:] != sources[:-1]).nonzero()[0] + 1
 
         def common() -> Iterator[Tensor]:
@@ -98,9 +107,7 @@ class Runs(Table[Dense]):
                 for part in batches(first, end, min(a.batch, b.batch)):
                     yield a.words(ours[part] - a_start).bitwise_and_(b.words(theirs[part] - b_start, trim=False))
 
-        counts = np.empty(len(order), np.int64)
-        counts[order] = count_pixels(common(), len(order), self.device)
-        return counts
+        np.add.at(cells, cell.take(order), count_pixels(common(), len(order), self.device).astype(np.int64))
 
     def _source(self, number: int) -> tuple[Dense, int]:
         """A source, and the index at which its pieces start."""
@@ -133,3 +140,8 @@ class Runs(Table[Dense]):
         occupied = columns.cpu().numpy()
         left, right = occupied.argmax(axis=1), (width - occupied[:, ::-1].argmax(axis=1)) * (bottom > 0)
         return np.array([left, top, right - left, bottom - top], np.float64).T
+
+
+def _end_to_end(parts: list[Any]) -> Any:
+    """The columns of several tuples of arrays."""
+    return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))
