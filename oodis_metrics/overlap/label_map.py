@@ -22,7 +22,8 @@ class Segments:
         self.labels = signed(label_map).contiguous()
         self.size = label_map.shape[0], label_map.shape[1]
         flat, grid = self.labels.view(-1), grid_of(*self.size, True)
-        begins = torch.zeros(-(-len(flat) // 8) * 8, dtype=torch.bool, device=flat.device)
+        begins = torch.empty(-(-len(flat) // 8) * 8, dtype=torch.bool, device=flat.device)
+        begins[len(flat) :].zero_()
         torch.ne(flat[1:], flat[:-1], out=begins[1 : len(flat)])
         begins[: len(flat)].view(grid.height, grid.width)[:, :: grid.length] = True
         # Searching words is several times faster than searching bytes.
@@ -78,11 +79,9 @@ class LabelMap(Dense):
 
     def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
         labels = self._labels[rows]
-        return (
-            _equal(labels - self._values[region])
-            if self._is_present[region]
-            else torch.zeros_like(labels, dtype=torch.bool)
-        )
+        if not self._is_present[region]:
+            return torch.zeros_like(labels, dtype=torch.bool)
+        return _equal(labels - self._values[region])
 
 
 def _equal(differences: Tensor) -> Tensor:

@@ -36,41 +36,26 @@ class MaskFrames:
     truth: Truth
 
 
+# A table, and for each of its regions the row that it adds to: a number among its frame's records, or -1.
+_Rows = list[tuple[Table[Any], Ints]]
+
+
 def mask_records(frames: MaskFrames, options: Options) -> Records:
     """Each frame's regions are its objects and crowds, and last its ignore pixels."""
     truth, count = frames.truth, len(frames.keys)
     own, pooled = truth.roles(options)
     region_count = np.bincount(truth.frame[own], minlength=count) + 1
     first_region, own_record = starts(region_count), np.arange(len(own)) + truth.frame[own]
-    # A row is a region's number within its frame's records, or -1.
-    rows, ignore_row = np.full(len(truth.frame), -1), region_count - 1
-    unions = list(map(table_of, alike(truth.unions(pooled))))
-    for union in unions:
-        pooled = pooled[~np.isin(truth.frame[pooled], union.frame)]
-    rows[own], rows[pooled] = own_record - first_region[truth.frame[own]], ignore_row[truth.frame[pooled]]
-    end = 0
-    sides = [(table, rows[end : (end := end + len(table))]) for table in truth.tables]
-    sides += [(union, ignore_row[union.frame]) for union in unions]
+    tables = _rows(truth, own, own_record - first_region[truth.frame[own]], pooled, region_count - 1)
 
     region_area, sizes = np.zeros((2, len(own) + count))
-    for table, table_rows in sides:
-        used = table_rows >= 0
-        np.add.at(region_area, (first_region[table.frame] + table_rows)[used], table.areas[used])
+    for table, rows in tables:
+        np.add.at(region_area, (first_region[table.frame] + rows)[rows >= 0], table.areas[rows >= 0])
     is_ignored = np.ones(len(region_area), bool)
     sizes[own_record], is_ignored[own_record] = truth.sizes[own], truth.crowd[own]
 
-    empty, earlier = np.empty(0, np.int64), 0
-    parts: list[tuple[Any, ...]] = [(empty, np.empty(0), empty, empty, empty, empty)]
-    for masks, kept, scores in frames.predictions:
-        shared = np.zeros((region_count.max(), len(masks)), np.int64)
-        for table, table_rows in sides:
-            add_shared_pixels(table, masks, table_rows, shared)
-        shared, frame = shared.take(kept, axis=1), masks.frame[kept]
-        row, column = shared.nonzero()
-        pairs = column + earlier, first_region[frame[column]] + row, shared[row, column]
-        parts.append((frame, scores, masks.areas[kept], *pairs))
-        earlier += len(kept)
-    frame, scores, areas, prediction, region, overlap = map(np.concatenate, zip(*parts, strict=True))
+    parts = _overlaps(frames.predictions, tables, int(region_count.max()))
+    frame, scores, areas, prediction, row, overlap = map(np.concatenate, zip(*parts, strict=True))
     return Records(
         keys=frames.keys,
         fingerprint=truth.fingerprints(count),
@@ -82,13 +67,38 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
         region_size=np.where(sizes > 0, sizes, region_area),
         region_ignored=is_ignored,
         pair_prediction=prediction,
-        pair_region=region,
+        pair_region=first_region[frame[prediction]] + row,
         pair_overlap=overlap.astype(np.float64),
     )
 
 
+def _rows(truth: Truth, own: Ints, own_rows: Ints, pooled: Ints, ignore_rows: Ints) -> _Rows:
+    """``ignore_rows`` has each frame's row for the ``pooled`` regions, or for the union that stands in for them."""
+    unions = list(map(table_of, alike(truth.unions(pooled))))
+    for union in unions:
+        pooled = pooled[~np.isin(truth.frame[pooled], union.frame)]
+    rows, end = np.full(len(truth.frame), -1), 0
+    rows[own], rows[pooled] = own_rows, ignore_rows[truth.frame[pooled]]
+    given = [(table, rows[end : (end := end + len(table))]) for table in truth.tables]
+    return given + [(union, ignore_rows[union.frame]) for union in unions]
+
+
+def _overlaps(predictions: Iterable[MaskPart], tables: _Rows, most_rows: int) -> Iterator[tuple[Any, ...]]:
+    """Part by part: frame, score and area of each prediction; then prediction, row and pixels of each overlap."""
+    none, earlier = np.empty(0, np.int64), 0
+    yield none, np.empty(0), none, none, none, none
+    for masks, kept, scores in predictions:
+        shared = np.zeros((most_rows, len(masks)), np.int64)
+        for table, rows in tables:
+            add_shared_pixels(table, masks, rows, shared)
+        shared = shared.take(kept, axis=1)
+        row, column = shared.nonzero()
+        yield masks.frame[kept], scores, masks.areas[kept], earlier + column, row, shared[row, column]
+        earlier += len(kept)
+
+
 def add_shared_pixels(truth: Table[Any], masks: Table[Any], rows: Ints, shared: Ints) -> None:
-    """Where the forms differ, the ground truth changes form."""
+    """As :meth:`Table.add_shared`, for any two tables. Where the layouts differ, the ground truth changes."""
     if truth.size != masks.size or truth.frames[0] > masks.frames[-1] or truth.frames[-1] < masks.frames[0]:
         return
     rows = np.where((truth.frame >= masks.frames[0]) & (truth.frame <= masks.frames[-1]), rows, -1)

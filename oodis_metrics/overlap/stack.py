@@ -54,12 +54,11 @@ class MaskStack(Dense):
         index = all_marks.bool().cpu().numpy().nonzero()[0]
         marks = all_marks.index_select(0, upload(index, device)).cpu().numpy()
 
-        uncounted = []
-        for stack, start, (first, end) in zip(
-            sources, bounds, pairwise(index.searchsorted(bounds).tolist()), strict=False
-        ):
-            if not stack._is_counted_by(marks[first:end]):
-                uncounted.append((stack, slice(first, end), index[first:end] - start))
+        cuts, uncounted = index.searchsorted(bounds).tolist(), []
+        for number, stack in enumerate(sources):
+            part = slice(cuts[number], cuts[number + 1])
+            if not stack._is_counted_by(marks[part]):
+                uncounted.append((stack, part, index[part] - bounds[number]))
         pixels = add_bytes(marks.astype(np.int64, copy=False))
         if not uncounted:
             return Runs(sources, index, pixels)
@@ -90,7 +89,8 @@ class MaskStack(Dense):
         """Whether the marks of the scan hold the counts. Also learns from them if the bytes are all 0 and 1."""
         bits = int(np.bitwise_or.reduce(marks))
         # Some bools, such as Pillow's, are bytes of 255, which always set a high bit in a sum of words.
-        self._has_unit_bytes = not bits & _HIGH_BITS if self._is_words else bits <= 1 == self.values.element_size()
+        larger = bits & _HIGH_BITS if self._is_words else bits > 1
+        self._has_unit_bytes = self.values.element_size() == 1 and not larger
         return self._is_words and self._has_unit_bytes
 
     def _checked_words(self, index: Ints) -> Iterator[Tensor]:
