@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 from pycocotools import mask as coco_mask
 
 from oodis_metrics.options import is_integer
@@ -56,7 +57,7 @@ def _compressed(counts: Any, size: tuple[int, int]) -> bytes:
 
 def _is_damaged(string: bytes, size: tuple[int, int]) -> bool:
     try:
-        decode([string], size[0] * size[1])
+        decode([string], np.array([size[0] * size[1]]))
     except DamagedRle:
         return True
     return False

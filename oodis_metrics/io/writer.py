@@ -178,7 +178,7 @@ def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
     size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
     all_scores, pngs = [], []
     for masks, kept, scores in read_predicted_masks(frame, [None]):
-        size = masks.size
+        size = masks.sources[0].size
         all_scores += scores.tolist()
         if len(all_scores) > MAX_MASKS_PER_FRAME:
             raise ValueError(f"The frame has over {MAX_MASKS_PER_FRAME:,} masks. Keep the best-scoring ones.")

@@ -99,21 +99,22 @@ def _overlaps(predictions: Iterable[MaskPart], tables: _Rows, most_rows: int) ->
 
 def add_shared_pixels(truth: Table[Any], masks: Table[Any], rows: Ints, shared: Ints) -> None:
     """As :meth:`Table.add_shared`, for any two tables. Where the layouts differ, the ground truth changes."""
-    if truth.size != masks.size or truth.frames[0] > masks.frames[-1] or truth.frames[-1] < masks.frames[0]:
+    has_masks = np.bincount(masks.frame, minlength=truth.frames.stop).take(truth.frame) > 0
+    rows = np.where(has_masks, rows, -1)
+    regions, end = (rows >= 0).nonzero()[0], 0
+    if not len(regions):
         return
-    rows = np.where((truth.frame >= masks.frames[0]) & (truth.frame <= masks.frames[-1]), rows, -1)
     if truth.layout == masks.layout:
         truth.add_shared(masks, rows, shared)
         return
-    regions, end = (rows >= 0).nonzero()[0], 0
     for table in map(table_of, alike(_converted(truth, regions, masks))):
         table.add_shared(masks, rows[regions[end : (end := end + len(table))]], shared)
 
 
 def _converted(truth: Table[Any], regions: Ints, like: Table[Any]) -> Iterator[Source]:
-    for origin, own in groupby(regions.tolist(), lambda region: truth.locate(region)[0].origin):
+    for source, own in groupby(regions.tolist(), lambda region: truth.locate(region)[0]):
         planes = map(truth.plane, own)
         if isinstance(like, Runs):
-            yield from stacked((plane.to(like.device) for plane in planes), origin, like.grid)
+            yield from stacked((plane.to(like.device) for plane in planes), source.origin, like.grid)
         else:
-            yield Rles.encode(truth.size, planes, origin)
+            yield Rles.encode(source.size, planes, source.origin)

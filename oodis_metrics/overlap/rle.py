@@ -6,6 +6,7 @@ prediction, so overlaps are instead read off each region's running count of set 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -29,7 +30,7 @@ class Rles(Source):
 
     def __init__(self, size: Size, strings: list[bytes], origin: Origin) -> None:
         self.size, self.strings, self.origin = size, strings, origin
-        self.kind = Rles, size
+        self.kind = Rles
         self.weight = _WEIGHT_OF_A_DIGIT * sum(map(len, strings))
 
     @classmethod
@@ -39,14 +40,19 @@ class Rles(Source):
         return cls(size, [coco_mask.encode(plane)["counts"] for plane in columns], origin)
 
     @classmethod
-    def union(cls, size: Size, strings: list[bytes], origin: Origin) -> Rles:
-        return cls(size, [coco_mask.merge(_dicts(size, strings))["counts"]], origin)
+    def union(cls, members: Sequence[tuple[Rles, int]]) -> Rles:
+        """Of regions given by their source and their number there."""
+        first, rles = members[0][0], [source.as_dict(number) for source, number in members]
+        return cls(first.size, [coco_mask.merge(rles)["counts"]], first.origin)
 
     def __len__(self) -> int:
         return len(self.strings)
 
+    def as_dict(self, region: int) -> Any:
+        return {"size": self.size, "counts": self.strings[region]}
+
     def plane(self, region: int) -> Tensor:
-        return torch.from_numpy(coco_mask.decode(_dicts(self.size, [self.strings[region]])[0])).view(torch.bool)
+        return torch.from_numpy(coco_mask.decode(self.as_dict(region))).view(torch.bool)
 
     @classmethod
     def table(cls, sources: Sequence[Rles]) -> Spans:
@@ -58,9 +64,10 @@ class Spans(Table[Rles]):
 
     def __init__(self, sources: Sequence[Rles]) -> None:
         super().__init__(sources)
-        self._strings = list(chain.from_iterable(source.strings for source in sources))
-        self._pixels = self.size[0] * self.size[1]
-        self._spans, self._counts = decode(self._strings, self._pixels)
+        strings = list(chain.from_iterable(source.strings for source in sources))
+        pixels = np.array([math.prod(source.size) for source in sources]).take(self.source)
+        self._origins = starts(pixels)
+        self._spans, self._counts = decode(strings, pixels)
         self._firsts = starts(self._counts)
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)
@@ -68,14 +75,12 @@ class Spans(Table[Rles]):
     def ends(self) -> Ints:
         last = self._firsts + self._counts - 1
         last -= (self._lengths[last] == 0) & (self._counts > 1)
-        ends: Ints = (
-            np.array([self._spans[self._firsts, 0], self._spans[last, 1]]) - np.arange(len(self)) * self._pixels
-        )
+        ends: Ints = np.array([self._spans[self._firsts, 0], self._spans[last, 1]]) - self._origins
         return ends.T
 
     def boxes(self, regions: Ints) -> Floats:
-        strings = [self._strings[region] for region in regions.tolist()]
-        return np.asarray(coco_mask.toBbox(_dicts(self.size, strings)), np.float64)
+        rles = [source.as_dict(number) for source, number in map(self.locate, regions.tolist())]
+        return np.asarray(coco_mask.toBbox(rles), np.float64)
 
     def add_shared(self, other: Spans, rows: Ints, shared: Ints) -> None:
         regions = (rows >= 0).nonzero()[0]
@@ -88,7 +93,7 @@ class Spans(Table[Rles]):
             region, mask = regions[near[first : first + step]], masks[near[first : first + step]]
             counts = other._counts[mask]
             edges = other._spans.take(ranges(other._firsts[mask], counts), axis=0).ravel()
-            edges += ((region - mask) * self._pixels).repeat(2 * counts)
+            edges += (self._origins[region] - other._origins[mask]).repeat(2 * counts)
             before = np.interp(edges, *self._running)
             inside = np.add.reduceat(before[1::2] - before[::2], starts(counts))
             np.add.at(shared, (rows[region], mask), inside.astype(np.int64))
@@ -100,7 +105,3 @@ class Spans(Table[Rles]):
         running[1::2] = self._lengths.cumsum()
         running[2::2] = running[1:-1:2]
         return self._spans.ravel().astype(np.float64), running
-
-
-def _dicts(size: Size, strings: list[bytes]) -> list[Any]:
-    return [{"size": size, "counts": string} for string in strings]

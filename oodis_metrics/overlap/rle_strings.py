@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oodis_metrics.records import Ints, starts
+from oodis_metrics.records import Bools, Ints, starts
 
 # pycocotools decodes six 5-bit digits safely, one bit of them the sign.
 _MAX_DIGITS = 6
@@ -20,8 +20,8 @@ class DamagedRle(ValueError):
     """pycocotools trusts its input, and loops for ever on runs that do not fill the frame."""
 
 
-def decode(strings: list[bytes], pixels: int) -> tuple[Ints, Ints]:
-    """Start and end of each set run, with frames of so many pixels end to end, and each string's number of them.
+def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints]:
+    """Start and end of each set run, with frames of so many ``pixels`` end to end, and each string's number of them.
 
     A string that ends with an unset run gets an empty set one after it.
     """
@@ -37,12 +37,12 @@ def decode(strings: list[bytes], pixels: int) -> tuple[Ints, Ints]:
     if runs.min() < 0:
         raise DamagedRle
     spans = runs.cumsum().reshape(-1, 2)
-    if (spans[lasts, 1] != pixels * np.arange(1, len(strings) + 1)).any():
+    if (spans[lasts, 1] != pixels.cumsum()).any():
         raise DamagedRle
     return spans, counts
 
 
-def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, np.ndarray]:
+def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
     """All numbers in pairs, each string's count of pairs, and which strings needed a 0 to complete their last."""
     digits = np.frombuffer(b"0".join([*strings, b""]), np.uint8) - np.uint8(48)
     lengths = np.fromiter(map(len, strings), np.int64, len(strings))
@@ -51,15 +51,17 @@ def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, np.ndarray]:
         raise DamagedRle
     is_kept = digits < 32
     lower = (~is_kept).nonzero()[0]
-    counts = lengths - np.diff(lower.searchsorted(pads), prepend=0)
+    counts = lengths - lower.searchsorted(pads) + lower.searchsorted(pads - lengths)
     is_padded = (counts & 1).astype(bool)
     spare = pads[~is_padded]
     is_kept[spare] = False
     numbers = ((digits[is_kept].view(np.int8) ^ 16) - 16).astype(np.int64)
 
     # Few numbers have lower digits. Those that follow each other belong to one number.
-    heads = (np.diff(lower, prepend=-2) > 1).nonzero()[0]
-    widths = np.diff(heads, append=len(lower))
+    is_bound = np.ones(len(lower) + 1, bool)
+    is_bound[1:-1] = lower[1:] - lower[:-1] > 1
+    bounds = is_bound.nonzero()[0]
+    heads, widths = bounds[:-1], bounds[1:] - bounds[:-1]
     if widths.max(initial=0) >= _MAX_DIGITS:
         raise DamagedRle
     values = (digits.take(lower) & 31) << 5 * (np.arange(len(lower)) - heads.repeat(widths))

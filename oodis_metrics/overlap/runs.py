@@ -130,7 +130,7 @@ class Runs(Table[Dense]):
 
     def boxes(self, regions: Ints) -> Floats:
         """The ends give the rows, and only those are read again for the columns."""
-        width, (first, end) = self.size[1], self.ends()[regions].T
+        width, (first, end) = self.sources[0].size[1], self.ends()[regions].T
         top, bottom = first // width, -(-end // width)
         columns = torch.zeros(len(regions), width, dtype=torch.uint8, device=self.device)
         for out, region, start, stop in zip(columns, regions.tolist(), top.tolist(), bottom.tolist(), strict=True):

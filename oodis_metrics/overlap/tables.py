@@ -60,11 +60,10 @@ class Table(ABC, Generic[Kind]):
 
     areas: Ints
     layout: Hashable = None
-    """Tables of one size and layout can be overlapped."""
+    """Tables of one layout can be overlapped."""
 
     def __init__(self, sources: Sequence[Kind]) -> None:
         self.sources = sources
-        self.size = sources[0].size
         counts = [len(source) for source in sources]
         self.firsts = list(accumulate(counts, initial=0))
         """The first region of each source, and the end."""
@@ -96,7 +95,8 @@ class Table(ABC, Generic[Kind]):
     def add_shared(self, other: Any, rows: Ints, shared: Ints) -> None:
         """Add to ``shared[rows[r], m]`` the pixels that our region r shares with region m of the same frame.
 
-        ``other`` is a table of the same size and layout. Regions with a negative row are passed over.
+        ``other`` is a table of the same layout. Regions with a negative row are passed over, as must be
+        those of frames outside ``other.frames``.
         """
 
 

@@ -81,8 +81,8 @@ class Truth:
             first = members[0][0]
             if first.disjoint and first is members[-1][0]:
                 continue
-            strings = [source.strings[number] for source, number in members if isinstance(source, Rles)]
-            if len(strings) == len(members):
-                yield Rles.union(first.size, strings, first.origin)
+            rles = [(source, number) for source, number in members if isinstance(source, Rles)]
+            if len(rles) == len(members):
+                yield Rles.union(rles)
             elif (plane := self.joint_plane(regions)) is not None:
                 yield MaskStack(plane[None], first.origin, is_copy=True)

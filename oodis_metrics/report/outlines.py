@@ -102,10 +102,15 @@ def _mask_outlines(frame: Batch, predictions: set[int], regions: set[int]) -> _R
     truth, first, size = masks.truth, 0, None
     for part, kept, _ in masks.predictions:
         found |= _cut_out(part, {first + n: index for n, index in enumerate(kept.tolist()) if first + n in predictions})
-        first, size = first + len(kept), part.size
+        first, size = first + len(kept), part.sources[0].size
     own, pooled = truth.roles(frame.options)
     chosen = {n: index for n, index in enumerate(own.tolist()) if n in regions}
-    return found, _cut_out(truth, chosen), truth.joint_plane(pooled), truth.tables[0].size if truth.tables else size
+    return (
+        found,
+        _cut_out(truth, chosen),
+        truth.joint_plane(pooled),
+        truth.tables[0].sources[0].size if truth.tables else size,
+    )
 
 
 def _cut_out(masks: Table[Any] | Truth, chosen: dict[int, int]) -> dict[int, Outline]:
