@@ -92,7 +92,7 @@ def ranges(firsts: Ints, counts: Ints) -> Ints:
     return indices
 
 
-def starts(counts: Sequence[int] | Ints) -> Ints:
+def starts(counts: Sequence[int] | Ints | Bools) -> Ints:
     """Where each group begins when groups of these lengths lie end to end."""
     lengths = np.asarray(counts, dtype=np.int64)
     firsts: Ints = lengths.cumsum() - lengths

@@ -9,9 +9,9 @@ import numpy as np
 
 from oodis_metrics.records import Bools, Ints
 
-# The best first. torch reduces what is left over of 128 bytes one by one. A sum of up to 127 words of 0/1 bytes
-# holds a count in each byte, and leaves its high bit clear.
-_LENGTHS = (384, 512, 640, 256)
+# torch reduces what is left over of 128 bytes one by one. A sum of up to 127 words of 0/1 bytes holds a count in
+# each byte, and leaves its high bit clear.
+_BEST, _LONG, _SHORT = 384, 512, 256
 _EVEN_BYTES = 0x00FF00FF00FF00FF
 
 
@@ -55,12 +55,13 @@ class Grid:
 @lru_cache(maxsize=64)
 def grid_of(height: int, width: int, is_contiguous: bool) -> Grid:
     """Rows that divide badly are taken as one long row, where they lie so in memory."""
-    for length in _LENGTHS:
-        if width % length == 0:
+    for length in (_BEST, _LONG, _SHORT):
+        # With fewer runs to a row, nearly all hold an edge of void and need a second look.
+        if width % length == 0 and (width >= 4 * length or length == _SHORT):
             return Grid(height, width, width // length, length)
     if is_contiguous and height > 1:
         return grid_of(1, height * width, is_contiguous)
-    length = min(_LENGTHS[0], width // 8 * 8 or width)
+    length = min(_BEST, width // 8 * 8 or width)
     return Grid(height, width, -(-width // length), length)
 
 

@@ -49,23 +49,21 @@ def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
     pads = (lengths + 1).cumsum() - 1
     if not lengths.all() or digits.max() > 63 or digits[pads - 1].max() > 31:
         raise DamagedRle
-    is_kept = digits < 32
-    lower = (~is_kept).nonzero()[0]
-    counts = lengths - lower.searchsorted(pads) + lower.searchsorted(pads - lengths)
-    is_padded = (counts & 1).astype(bool)
-    spare = pads[~is_padded]
-    is_kept[spare] = False
-    numbers = ((digits[is_kept].view(np.int8) ^ 16) - 16).astype(np.int64)
+    is_last = digits < 32
+    lower = (~is_last).nonzero()[0]
+    lower_counts = lower.searchsorted(pads) - lower.searchsorted(pads - lengths)
+    counts = lengths - lower_counts
+    is_last[pads] = is_padded = (counts & 1).astype(bool)
+    numbers = ((digits.compress(is_last).view(np.int8) ^ 16) - 16).astype(np.int64)
 
-    # Few numbers have lower digits. Those that follow each other belong to one number.
-    is_bound = np.ones(len(lower) + 1, bool)
-    is_bound[1:-1] = lower[1:] - lower[:-1] > 1
-    bounds = is_bound.nonzero()[0]
-    heads, widths = bounds[:-1], bounds[1:] - bounds[:-1]
-    if widths.max(initial=0) >= _MAX_DIGITS:
+    # Few numbers have lower digits. Each round appends one more to those that do.
+    highest = (digits[1:].take(lower) < 32).nonzero()[0]
+    place, dropped_pads = lower.take(highest), starts(~is_padded).repeat(lower_counts).take(highest)
+    owner = place - highest - dropped_pads
+    for _ in range(_MAX_DIGITS - 1):
+        numbers[owner] = (numbers.take(owner) << 5) + (digits.take(place) & 31)
+        more = (digits.take(place - 1) >= 32).nonzero()[0]
+        owner, place = owner.take(more), place.take(more) - 1
+    if len(owner):
         raise DamagedRle
-    values = (digits.take(lower) & 31) << 5 * (np.arange(len(lower)) - heads.repeat(widths))
-    owner = lower.take(heads)
-    owner -= heads + spare.searchsorted(owner)
-    numbers[owner] = (numbers.take(owner) << 5 * widths) + np.add.reduceat(values, heads)
     return numbers.reshape(-1, 2), (counts + 1) >> 1, is_padded
