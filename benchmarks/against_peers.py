@@ -69,6 +69,21 @@ def masks(device):
     _print("Dense masks with void", ["Ours / one read"], rows)
 
 
+def batch_sizes(device):
+    sizes = (1, 2, 8)
+
+    def rows():
+        for count, size in ((20, (1080, 1920)), (50, (1001, 2003)), (30, (720, 1280)), (50, (375, 1242)), (5, FULL)):
+            frames, ratios = workloads.dense(count, size, device=device), []
+            for given in (in_batches(*frames, each) for each in sizes):
+                peer = partial(contenders.hotcoco_masks, given, transposed=True)
+                times, _ = race({"ours": partial(contenders.ours, given), "peer": peer})
+                ratios.append(ratio(times["peer"], times["ours"]))
+            yield f"{count} at {size[0]}x{size[1]}", *ratios
+
+    table("hotcoco, transposed, by batch size", ["Work", *(f"Batches of {each}" for each in sizes)], rows())
+
+
 def forms(device):
     def target_as(form, dtype):
         return {"form": form, "convert": lambda _, frame: frame.update({form: frame[form].to(dtype)})}
@@ -101,7 +116,7 @@ def forms(device):
 
 def rle(_):
     rows = []
-    for count, size in ((100, FULL), (20, (1080, 1920))):
+    for count, size in ((100, FULL), (20, (1080, 1920)), (5, FULL)):
         batches = in_batches(*workloads.rle(count, size), 8)
         peers = {
             "pycocotools": (["pycocotools"], partial(contenders.pycocotools_rles, batches)),

@@ -9,6 +9,7 @@ import torch
 
 SECTIONS = {
     "masks": "against_peers",
+    "batch_sizes": "against_peers",
     "forms": "against_peers",
     "rle": "against_peers",
     "boxes": "against_peers",

@@ -56,7 +56,10 @@ class Dense(Source):
 
     def fetch(self, index: Ints) -> Tensor:
         """A copy of the values in the runs of these pieces."""
-        grid, start = self.grid, self.grid.start(index)
+        grid = self.grid
+        if self._is_contiguous and not grid.excess:
+            return self.values.view(-1, grid.length).index_select(0, upload(index, self.device))
+        start = grid.start(index)
         if not self._is_contiguous:
             region_stride, row_stride, pixel_stride = self.values.stride()
             row_gap, region_gap = row_stride - grid.width * pixel_stride, region_stride - grid.height * row_stride

@@ -38,7 +38,7 @@ class Grid:
 
     def start(self, run: Ints) -> Ints:
         """The pixel that each run is read from, with both counted row by row, through any number of frames."""
-        return run * self.length - (run + 1) // self.per_row * self.excess if self.excess else run * self.length
+        return run * self.length - (run + 1) // self.per_row * self.excess
 
     def is_last(self, run: Ints) -> Bools:
         """Which of these runs end their row."""
