@@ -120,7 +120,7 @@ def join(parts: Sequence[Records], copy: bool = False) -> Records:
 
 
 class GrowingRecords:
-    """As :func:`join`, for parts that come one by one, so that they and the whole never take memory together."""
+    """As :func:`join`, for parts that come one by one, so that they need not be kept until the end."""
 
     def __init__(self) -> None:
         self.keys: list[FrameKey] = []

@@ -1,5 +1,7 @@
 """Frames that are measured together give what each gives alone."""
 
+import tracemalloc
+
 import cases
 import numpy as np
 import pytest
@@ -119,6 +121,38 @@ def test_an_error_names_its_frame_in_a_long_batch(side, change, message):
     with pytest.raises(ValueError, match=message):
         metric.update(*frames)
     assert metric.update_count == 0 and list(metric.metric_state.values()) == [[]]
+
+
+@pytest.mark.parametrize("form", ["bool", "rle"])
+def test_fingerprints_tell_crowds_and_interiors_apart_whatever_is_predicted(form):
+    def fingerprint(hole, crowd=0, predicted="bool"):
+        masks = torch.from_numpy(cases.rectangle((21, 37), 2, 2, 12, 12) & ~cases.rectangle((21, 37), *hole, 2, 2))[
+            None
+        ]
+        pred = {"masks": MASK_FORMS[predicted](masks), "scores": [1.0]}
+        frame = {"masks": MASK_FORMS[form](masks), "iscrowd": [crowd]}
+        return to_records([pred], [frame], None, resolve()).fingerprint.item()
+
+    assert len({fingerprint((4, 4)), fingerprint((9, 9)), fingerprint((4, 4), crowd=1)}) == 3
+    assert len({fingerprint((4, 4), predicted=predicted) for predicted in MASK_FORMS}) == 1
+
+
+@pytest.mark.parametrize("kind", ["flipped arrays", "crowded RLEs"])
+def test_a_long_batch_needs_no_more_memory_than_a_short_one(kind):
+    rng = np.random.default_rng(0)
+    if kind == "flipped arrays":
+        masks, objects = np.zeros((80, 500, 500), bool)[:, :, ::-1], []
+    else:
+        masks = objects = cases.to_rles(
+            [cases.rectangle((90, 90), *rng.integers(88, size=2), 2, 2) for _ in range(600)]
+        )
+    pred, peaks = {"masks": masks, "scores": torch.ones(len(masks))}, []
+    for frames in (2, 16):
+        tracemalloc.start()
+        to_records([pred] * frames, [{"masks": objects}] * frames, None, resolve(protocol="coco"))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 2 * peaks[0]
 
 
 def test_growing_records_equal_joined_ones_and_leave_earlier_views_alone():

@@ -17,6 +17,7 @@ from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import Origin, table_of
 
 ORIGIN = Origin(0, "masks")
+BY_ROWS = Origin(0, "masks", by_rows=True)
 
 
 def cropped(masks):
@@ -103,15 +104,19 @@ def test_counts_and_boxes_equal_plain_sums(form, size):
     density = torch.tensor([0, 0.002, 0.5, 0.99, 1, 1])[:, None, None]
     masks = torch.rand(6, *size, generator=generator) < density
     masks[5, :, : size[1] // 3] = False
-    stack = table_of([MaskStack(TENSOR_FORMS[form](masks).detach(), ORIGIN)])
+    given = TENSOR_FORMS[form](masks).detach()
+    stacks = [table_of([MaskStack(given, origin)]) for origin in (ORIGIN, BY_ROWS)]
     ids = torch.randint(3, size, generator=generator).sort(dim=1).values
-    assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
-    assert stack.boxes(np.arange(6)).tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
-    for regions, planes in (
-        (stack, masks),
-        (table_of([LabelMap(Segments(ids), [2, 0, 9], ORIGIN)]), ids == torch.tensor([2, 0, 9])[:, None, None]),
-    ):
-        assert shared_pixels(regions, stack) == (planes[:, None] & masks).sum((2, 3)).tolist()
+    maps = [table_of([LabelMap(Segments(ids, origin), [2, 0, 9])]) for origin in (ORIGIN, BY_ROWS)]
+    assert stacks[1].boxes(np.arange(6)).tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
+    for stack in stacks:
+        assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
+        for signature, pixels in zip(stack.signatures(), map(np.flatnonzero, masks.numpy()), strict=True):
+            quartiles = pixels[(len(pixels) - 1) * np.arange(5) // 4].tolist() if len(pixels) else [0] * 5
+            assert signature.tolist() == quartiles
+        for tables, planes in ((stacks, masks), (maps, ids == torch.tensor([2, 0, 9])[:, None, None])):
+            expected = (planes[:, None] & masks).sum((2, 3)).tolist()
+            assert [shared_pixels(regions, stack) for regions in tables] == [expected] * 2
 
 
 def test_an_expanded_stack():

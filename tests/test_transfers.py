@@ -22,7 +22,7 @@ class PretendedDevice(TorchFunctionMode):
 
     def __init__(self):
         super().__init__()
-        self.waits = self.downloaded = 0
+        self.calls = self.waits = self.downloaded = 0
 
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
@@ -36,6 +36,7 @@ class PretendedDevice(TorchFunctionMode):
         if name == "cpu" or (name == "to" and isinstance(args[1], torch.device)):
             return self.moved(args[0], DEVICE in args[1:])
         assert not on_device or all(is_on_device(each) or each.ndim == 0 for each in tensors), f"{name} mixes devices"
+        self.calls += on_device
         self.waits += on_device and name in WAITS
         if kwargs.get("device") == DEVICE:
             on_device, kwargs["device"] = True, "cpu"
@@ -85,3 +86,16 @@ def test_waits_do_not_grow_with_the_masks_and_little_is_moved(form, dtype, size)
         waits.append(device.waits)
     assert 0 < waits[0] == waits[1] < 10 * len(scenes)
     assert device.downloaded < sum(pred["masks"].numel() for pred in preds) / 50
+
+
+@pytest.mark.parametrize("iou_type", ["segm", "bbox"])
+@pytest.mark.parametrize("form", ["bool", "cropped", "column-major"])
+def test_calls_do_not_grow_with_masks_or_objects(form, iou_type):
+    calls = []
+    for count in (10, 100):
+        scene = synthetic.scene(0, (101, 203), objects=count, predictions=count)
+        with PretendedDevice() as device:
+            preds = changed(on_device([scene.prediction()]), "masks", TENSOR_FORMS[form])
+            cases.filled(preds, on_device([scene.target()]), iou_type=iou_type)
+        calls.append(device.calls)
+    assert calls[0] == calls[1]

@@ -120,7 +120,8 @@ class BothSides(Side):
 
     def __init__(self, preds: Side, target: Side) -> None:
         self._preds, self._target = preds, target
-        self.items = [*preds.items, *target.items]
+        super().__init__(preds.name, (), None)
+        self.items, self.keys = [*preds.items, *target.items], preds.keys | target.keys
 
     def where(self, index: int, key: str | None = None) -> str:
         frames = len(self._preds.items)

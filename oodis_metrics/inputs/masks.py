@@ -15,6 +15,7 @@ from oodis_metrics.inputs.sources import (
     check_size,
     checked_table,
     device_of,
+    is_strided,
     read_in_parts,
     read_one,
     read_segments,
@@ -22,28 +23,32 @@ from oodis_metrics.inputs.sources import (
 )
 from oodis_metrics.overlap.label_map import LabelMap
 from oodis_metrics.overlap.masks import MaskFrames, MaskPart
-from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin, Size, Source, Table, alike
+from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin, Size, Source, Table, alike, numbered
 from oodis_metrics.overlap.truth import Truth
 
 _FORMS = ("masks", "instance_map", "cityscapes_ids")
 _FRAMES_AT_ONCE = 16
+_WEIGHT_OF_A_PAIR = 64
 
 
 class FrameTarget(NamedTuple):
-    objects: Source | None
-    instances: int
+    objects: Source | None = None
+    instances: int = 0
     """How many of ``objects`` are instances. The rest are void."""
-    ignore: Source | None
-    size: Size | None
+    ignore: Source | None = None
+    size: Size | None = None
+    by_rows: bool = False
 
 
-def read_masks(batch: Batch) -> Iterator[MaskFrames]:
+def read_masks(batch: Batch, by_rows: bool = False) -> Iterator[MaskFrames]:
     """The frames, a few at a time. Their predicted masks are checked as they are read."""
     targets: list[FrameTarget] = []
     weight = 0
     for index, masks in enumerate(batch.preds.values("masks")):
-        # The target is the smaller side, so it is the one that moves.
-        target = read_target(batch, index, len(targets), device_of(masks))
+        item = batch.target.items[index]
+        # Both sides must be cut into the same runs. The target is the smaller one, so it is the one that moves.
+        strided = by_rows or any(map(is_strided, (masks, item.get("masks"), item.get("ignore"))))
+        target = read_target(batch, index, len(targets), device_of(masks), strided)
         targets.append(target)
         weight += sum(source.weight for source in (target.objects, target.ignore) if source is not None)
         if weight >= FULL_WEIGHT or len(targets) == _FRAMES_AT_ONCE or index + 1 == len(batch.keys):
@@ -58,52 +63,52 @@ def _mask_frames(frames: Batch, targets: list[FrameTarget]) -> MaskFrames:
     truth.crowd[instances], truth.instance[instances], truth.sizes[instances] = crowd, ~crowd, frames.sizes(counts)
     if keep is not None:
         truth.crowd[instances[~keep]] = truth.instance[instances[~keep]] = False
-    return MaskFrames(frames.keys, read_predicted_masks(frames, [target.size for target in targets]), truth)
+    return MaskFrames(frames.keys, read_predicted_masks(frames, targets), truth)
 
 
-def read_predicted_masks(frames: Batch, sizes: Sequence[Size | None]) -> Iterator[MaskPart]:
+def read_predicted_masks(frames: Batch, targets: Sequence[FrameTarget]) -> Iterator[MaskPart]:
     """The predicted masks in parts, each with those of its masks that count as predictions."""
     scores, counts = frames.preds.scores()
-    is_anomaly, end = frames.anomalies(frames.preds, counts), 0
-    for masks in read_mask_tables(frames, counts, sizes):
-        part = slice(end, end := end + len(masks))
+    is_anomaly = frames.anomalies(frames.preds, counts)
+    for masks, part in numbered(read_mask_tables(frames, counts, targets)):
         counted = masks.areas >= (0 if frames.options.rules.keeps_empty_masks else 1)
         kept = (counted if is_anomaly is None else counted & is_anomaly[part]).nonzero()[0]
         yield MaskPart(masks, kept, scores[part][kept])
 
 
-def read_mask_tables(frames: Batch, counts: list[int], sizes: Sequence[Size | None]) -> Iterator[Table[Any]]:
-    """All predicted masks. Each frame's must be as many as ``counts`` says, and of its size."""
+def read_mask_tables(frames: Batch, counts: list[int], targets: Sequence[FrameTarget]) -> Iterator[Table[Any]]:
+    """All predicted masks. Each frame's must be as many as ``counts`` says, and of its target's size."""
     preds = frames.preds
 
     def sources() -> Iterator[Source]:
-        for index, (masks, size) in enumerate(zip(preds.values("masks"), sizes, strict=True)):
-            length, parts = read_in_parts(masks, Origin(index, preds.where(index, "masks")))
+        for index, (masks, target) in enumerate(zip(preds.values("masks"), targets, strict=True)):
+            length, parts = read_in_parts(masks, Origin(index, preds.where(index, "masks"), target.by_rows))
             preds.check_count("masks", index, length, counts[index])
             for part in parts:
-                check_size(part.size, size, part.origin.where)
+                check_size(part.size, target.size, part.origin.where)
                 yield part
 
-    return map(checked_table, alike(sources()))
+    most_objects = max(target.instances for target in targets)
+    return map(checked_table, alike(sources(), per_region=_WEIGHT_OF_A_PAIR * most_objects))
 
 
 def read_target(
-    batch: Batch, index: int, frame: int, device: torch.device | None, has_objects: bool = True
+    batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool, has_objects: bool = True
 ) -> FrameTarget:
     """The pixels of one target, which is to be this ``frame`` of those that are measured together."""
-    objects, instances = _objects(batch, index, frame, device) if has_objects else (None, 0)
+    objects, instances = _objects(batch, index, frame, device, by_rows) if has_objects else (None, 0)
     size, given = None if objects is None else objects.size, batch.target.items[index].get("ignore")
     if given is None:
-        return FrameTarget(objects, instances, None, size)
-    ignore = read_one(given, Origin(frame, batch.target.where(index, "ignore")), device)
+        return FrameTarget(objects, instances, None, size, by_rows)
+    ignore = read_one(given, Origin(frame, batch.target.where(index, "ignore"), by_rows), device)
     check_size(ignore.size, size, ignore.origin.where)
-    return FrameTarget(objects, instances, ignore, ignore.size)
+    return FrameTarget(objects, instances, ignore, ignore.size, by_rows)
 
 
 def as_truth(targets: list[FrameTarget]) -> Truth:
     """The regions of the targets, before any of the optional keys."""
     sources, flags = [], []
-    for objects, instances, ignore, _ in targets:
+    for objects, instances, ignore, *_ in targets:
         if objects is not None:
             sources.append(objects)
             flags += [True] * instances + [False] * (len(objects) - instances)
@@ -114,7 +119,9 @@ def as_truth(targets: list[FrameTarget]) -> Truth:
     return Truth(tables, instance, np.zeros(len(flags), bool), ~instance, np.zeros(len(flags)))
 
 
-def _objects(batch: Batch, index: int, frame: int, device: torch.device | None) -> tuple[Source | None, int]:
+def _objects(
+    batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool
+) -> tuple[Source | None, int]:
     """A target's masks or label map, and how many of those regions are instances."""
     target, item = batch.target, batch.target.items[index]
     forms = [form for form in _FORMS if item.get(form) is not None]
@@ -124,13 +131,13 @@ def _objects(batch: Batch, index: int, frame: int, device: torch.device | None) 
             f'{target.where(index)} has {found}. Give exactly one of "masks", "instance_map" and "cityscapes_ids", '
             'or use iou_type="bbox" to score boxes.'
         )
-    value, origin = item[forms[0]], Origin(frame, target.where(index, forms[0]))
+    value, origin = item[forms[0]], Origin(frame, target.where(index, forms[0]), by_rows)
     if forms[0] == "masks":
         masks = read_whole(value, origin, device)
         return masks, 0 if masks is None else len(masks)
-    segments = read_segments(value, origin.where, device)
+    segments = read_segments(value, origin, device)
     if forms[0] == "instance_map":
         objects, void = label_ids.from_instance_map(segments.values, batch.options.ignore_index, origin.where)
     else:
         objects, void = label_ids.from_cityscapes_ids(segments.values, origin.where)
-    return LabelMap(segments, objects + void, origin), len(objects)
+    return LabelMap(segments, objects + void), len(objects)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from oodis_metrics.inputs.model_outputs import SegmentMap
@@ -26,7 +27,7 @@ def checked_table(sources: Sequence[Any]) -> Table[Any]:
         raise damage_error(sources) from None
     for stack in sources:
         if isinstance(stack, MaskStack) and not stack.is_binary:
-            low, high = (bound.item() for bound in (stack.masks.min(), stack.masks.max()))
+            low, high = (bound.item() for bound in (stack.values.min(), stack.values.max()))
             kind, cut = ("probabilities", 0.5) if low >= 0 and high <= 1 else ("logits or other floats", 0)
             raise ValueError(
                 f"{stack.origin.where} holds {kind}, from {low:.3g} to {high:.3g}, but a float mask may hold only "
@@ -49,7 +50,7 @@ def read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Sourc
     if _is_rles(masks):
         return read_rles(masks, origin)
     if isinstance(masks, SegmentMap):
-        return LabelMap(Segments(_plane(masks.values, where)), masks.ids, origin)
+        return LabelMap(Segments(_plane(masks.values, where), origin), masks.ids)
     if is_list := _is_planes(masks):
         planes = list(_planes(masks, where))
         if len(dtypes := {str(plane.dtype) for plane in planes}) > 1:
@@ -68,7 +69,7 @@ def read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Sourc
         }
         remedy = remedies.get(stack.ndim, "")
         raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
-    return _stack_on(device, stack, origin, is_list)
+    return _stack_on(device, stack, origin, is_list or (isinstance(masks, np.ndarray) and _needs_copy(masks)))
 
 
 def read_one(mask: Any, origin: Origin, device: torch.device | None) -> Source:
@@ -77,14 +78,14 @@ def read_one(mask: Any, origin: Origin, device: torch.device | None) -> Source:
     return _stack_on(device, _plane(mask, origin.where).unsqueeze(0), origin)
 
 
-def read_segments(label_map: Any, where: str, device: torch.device | None) -> Segments:
-    plane = _plane(label_map, where)
+def read_segments(label_map: Any, origin: Origin, device: torch.device | None) -> Segments:
+    plane = _plane(label_map, origin.where)
     if plane.is_floating_point() or plane.dtype == torch.bool:
         raise TypeError(
-            f"{where} is {plane.dtype}. Give one integer id per pixel, untouched by casts and interpolation, "
+            f"{origin.where} is {plane.dtype}. Give one integer id per pixel, untouched by casts and interpolation, "
             'or give one mask per object as "masks".'
         )
-    return Segments(plane.to(device))
+    return Segments(plane.to(device), origin)
 
 
 def check_size(found: Size, expected: Size | None, where: str) -> None:
@@ -128,7 +129,7 @@ def _plane(value: Any, where: str) -> Tensor:
 
 def _tensor(value: Any, where: str) -> Tensor:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" and value.itemsize <= 8:
-        if not value.dtype.isnative or any(stride < 0 or stride % value.itemsize for stride in value.strides):
+        if _needs_copy(value):
             value = value.astype(value.dtype.newbyteorder("="), order="C")
         if value.flags.writeable:
             return torch.from_numpy(value)
@@ -144,6 +145,16 @@ def _tensor(value: Any, where: str) -> Tensor:
         f"{where} is a {kind}. Give a dense tensor or NumPy array of bools or real numbers. Masks may also be "
         "a list of COCO RLE dicts; `pycocotools.mask.frPyObjects` makes them from polygons."
     )
+
+
+def _needs_copy(array: NDArray[Any]) -> bool:
+    return not array.dtype.isnative or any(stride < 0 or stride % array.itemsize for stride in array.strides)
+
+
+def is_strided(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return not value.flags.c_contiguous
+    return isinstance(value, Tensor) and value.layout == torch.strided and not value.is_contiguous()
 
 
 def _is_plain(dtype: torch.dtype) -> bool:

@@ -17,10 +17,10 @@ def boxes_from_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:
     """A batch of one frame with boxes on each side that had only pixels, and its ignore pixels."""
     preds, target, box_format = frame.preds, frame.target, frame.options.box_format
     has_objects = target.has("instance_map", "cityscapes_ids") or (target.has("masks") and not target.has("boxes"))
-    pixels = read_target(frame, 0, 0, None, has_objects)
+    pixels = read_target(frame, index=0, frame=0, device=None, by_rows=True, has_objects=has_objects)
     truth = as_truth([pixels])
     if preds.has("masks") and not preds.has("boxes"):
-        parts = [part.boxes(np.arange(len(part))) for part in read_mask_tables(frame, preds.scores()[1], [pixels.size])]
+        parts = [part.boxes(np.arange(len(part))) for part in read_mask_tables(frame, preds.scores()[1], [pixels])]
         frame = replace(frame, preds=_with_boxes(preds, parts, box_format))
     if has_objects and not target.has("boxes"):
         frame = replace(frame, target=_with_boxes(target, [truth.boxes(truth.instance.nonzero()[0])], box_format))

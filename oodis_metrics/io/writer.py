@@ -172,12 +172,12 @@ def _boxes(frame: Batch) -> tuple[list[float], list[Any]]:
 
 
 def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
-    from oodis_metrics.inputs.masks import read_predicted_masks
+    from oodis_metrics.inputs.masks import FrameTarget, read_predicted_masks
 
     shape = tuple(getattr(frame.preds.values("masks")[0], "shape", ()))
     size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
     all_scores, pngs = [], []
-    for masks, kept, scores in read_predicted_masks(frame, [None]):
+    for masks, kept, scores in read_predicted_masks(frame, [FrameTarget()]):
         size = masks.sources[0].size
         all_scores += scores.tolist()
         if len(all_scores) > MAX_MASKS_PER_FRAME:

@@ -85,7 +85,8 @@ def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tup
     rows = as_strided(sides, (2, len(x), most), (*sides.strides, sides.itemsize))
     order, first = (-rivals).argsort(kind="stable"), 0
     while first < len(order) and (length := int(rivals[order[first]])):
-        block = order[first : (first := first + max(1, _PAIRS_AT_ONCE // length))]
+        block = order[first : first + max(1, _PAIRS_AT_ONCE // length)]
+        first += len(block)
         block = block[rivals.take(block) > 0]
         start = first_rival.take(block)
         is_near = rows[0, start, :length] < their_right[block, None]

@@ -24,6 +24,7 @@ class Dense(Source):
         self.size, self.grid, self.origin, self.device = size, grid, origin, values.device
         self._regions = values.shape[0]
         self.values = values
+        """In the shape of the grid."""
         if grid.height == 1:
             # The stride of an axis of length 1 is set to 0, so that it does not stand in the way of a view as words.
             strides = values.stride(0) * (self._regions > 1), 0, values.stride(2) if size[0] == 1 else 1
@@ -37,10 +38,6 @@ class Dense(Source):
 
     def __len__(self) -> int:
         return self._regions
-
-    @abstractmethod
-    def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
-        """These rows of one region as bools."""
 
     @abstractmethod
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
@@ -92,7 +89,8 @@ def count_pixels(all_words: Iterable[Tensor], pieces: int, device: torch.device)
     """The set pixels of so many pieces, whose words come batch by batch, with one transfer in all."""
     sums, end = torch.empty(pieces, dtype=torch.int64, device=device), 0
     for words in all_words:
-        torch.sum(words, 1, out=sums[end : (end := end + words.shape[0])])
+        first, end = end, end + words.shape[0]
+        torch.sum(words, 1, out=sums[first:end])
     return add_bytes(sums.cpu().numpy())
 
 

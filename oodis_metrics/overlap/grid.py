@@ -17,7 +17,7 @@ _EVEN_BYTES = 0x00FF00FF00FF00FF
 
 @dataclass(frozen=True)
 class Grid:
-    """Each row is ``per_row`` runs of ``length`` pixels, a whole number of 8-byte words.
+    """Each row is ``per_row`` runs of ``length`` pixels, which are whole 8-byte words unless the row is shorter.
 
     Where those exceed the width, a row's last run is read from further left, so that it ends with the
     row. Its first ``excess`` pixels then belong to the run before it.
@@ -53,14 +53,14 @@ class Grid:
 
 
 @lru_cache(maxsize=64)
-def grid_of(height: int, width: int, is_contiguous: bool) -> Grid:
-    """Rows that divide badly are taken as one long row, where they lie so in memory."""
+def grid_of(height: int, width: int, by_rows: bool) -> Grid:
+    """Unless ``by_rows``, rows that divide badly are taken as one long row."""
     for length in (_BEST, _LONG, _SHORT):
         # With fewer runs to a row, nearly all hold an edge of void and need a second look.
         if width % length == 0 and (width >= 4 * length or length == _SHORT):
             return Grid(height, width, width // length, length)
-    if is_contiguous and height > 1:
-        return grid_of(1, height * width, is_contiguous)
+    if height > 1 and not by_rows:
+        return grid_of(1, height * width, by_rows)
     length = min(_BEST, width // 8 * 8 or width)
     return Grid(height, width, -(-width // length), length)
 

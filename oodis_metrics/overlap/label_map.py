@@ -18,10 +18,11 @@ from oodis_metrics.records import Ints, starts
 class Segments:
     """The stretches of equal values within each run of an ``(H, W)`` map."""
 
-    def __init__(self, label_map: Tensor) -> None:
+    def __init__(self, label_map: Tensor, origin: Origin) -> None:
         self.labels = signed(label_map).contiguous()
         self.size = label_map.shape[0], label_map.shape[1]
-        flat, grid = self.labels.view(-1), grid_of(*self.size, True)
+        self.origin, self.grid = origin, grid_of(*self.size, origin.by_rows)
+        flat, grid = self.labels.view(-1), self.grid
         begins = torch.empty(-(-len(flat) // 8) * 8, dtype=torch.bool, device=flat.device)
         begins[len(flat) :].zero_()
         torch.ne(flat[1:], flat[:-1], out=begins[1 : len(flat)])
@@ -46,7 +47,7 @@ class LabelMap(Dense):
 
     disjoint = True
 
-    def __init__(self, segments: Segments, values: Sequence[int], origin: Origin) -> None:
+    def __init__(self, segments: Segments, values: Sequence[int]) -> None:
         place = {value: index for index, value in enumerate(segments.values)}
         # The narrowest type that keeps the values apart makes every later look cheap.
         stored = segments.stored_values
@@ -54,8 +55,8 @@ class LabelMap(Dense):
         dtype = next((dtype for dtype in narrow if len(set(stored.to(dtype).tolist())) == len(stored)), stored.dtype)
         self._labels = segments.labels.to(dtype)
         self._values = stored.to(dtype)[[place.get(value, 0) for value in values]].to(self._labels.device)
-        size, planes = segments.size, self._labels.expand(len(values), -1, -1)
-        super().__init__(planes, size, grid_of(*size, True), origin, self._labels.nbytes)
+        planes = self._labels.expand(len(values), -1, -1)
+        super().__init__(planes, segments.size, segments.grid, segments.origin, self._labels.nbytes)
 
         chosen = {value: index for index, value in enumerate(values)}
         region = np.array([chosen.get(value, -1) for value in segments.values]).take(segments.value_index)
@@ -77,11 +78,8 @@ class LabelMap(Dense):
         wanted = self._values.index_select(0, upload(index // self.grid.runs, self.device))
         return _equal(values.sub_(wanted[:, None]))
 
-    def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
-        labels = self._labels[rows]
-        if not self._is_present[region]:
-            return torch.zeros_like(labels, dtype=torch.bool)
-        return _equal(labels - self._values[region])
+    def plane(self, region: int) -> Tensor:
+        return _equal(self._labels - self._values[region]) & self._is_present[region]
 
 
 def _equal(differences: Tensor) -> Tensor:

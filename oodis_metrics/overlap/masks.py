@@ -13,7 +13,7 @@ from oodis_metrics.options import Options
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.stack import stacked
-from oodis_metrics.overlap.tables import Source, Table, alike, table_of
+from oodis_metrics.overlap.tables import Source, Table, alike, numbered, table_of
 from oodis_metrics.overlap.truth import Truth
 from oodis_metrics.records import Floats, FrameKey, Ints, Records, starts
 
@@ -54,7 +54,7 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
     is_ignored = np.ones(len(region_area), bool)
     sizes[own_record], is_ignored[own_record] = truth.sizes[own], truth.crowd[own]
 
-    parts = _overlaps(frames.predictions, tables, int(region_count.max()))
+    parts = _overlaps(frames.predictions, tables, region_count)
     frame, scores, areas, prediction, row, overlap = map(np.concatenate, zip(*parts, strict=True))
     return Records(
         keys=frames.keys,
@@ -77,18 +77,18 @@ def _rows(truth: Truth, own: Ints, own_rows: Ints, pooled: Ints, ignore_rows: In
     unions = list(map(table_of, alike(truth.unions(pooled))))
     for union in unions:
         pooled = pooled[~np.isin(truth.frame[pooled], union.frame)]
-    rows, end = np.full(len(truth.frame), -1), 0
+    rows = np.full(len(truth.frame), -1)
     rows[own], rows[pooled] = own_rows, ignore_rows[truth.frame[pooled]]
-    given = [(table, rows[end : (end := end + len(table))]) for table in truth.tables]
+    given = [(table, rows[part]) for table, part in numbered(truth.tables)]
     return given + [(union, ignore_rows[union.frame]) for union in unions]
 
 
-def _overlaps(predictions: Iterable[MaskPart], tables: _Rows, most_rows: int) -> Iterator[tuple[Any, ...]]:
+def _overlaps(predictions: Iterable[MaskPart], tables: _Rows, region_count: Ints) -> Iterator[tuple[Any, ...]]:
     """Part by part: frame, score and area of each prediction; then prediction, row and pixels of each overlap."""
     none, earlier = np.empty(0, np.int64), 0
     yield none, np.empty(0), none, none, none, none
     for masks, kept, scores in predictions:
-        shared = np.zeros((most_rows, len(masks)), np.int64)
+        shared = np.zeros((region_count[masks.frame].max(initial=0), len(masks)), np.int64)
         for table, rows in tables:
             add_shared_pixels(table, masks, rows, shared)
         shared = shared.take(kept, axis=1)
@@ -101,20 +101,21 @@ def add_shared_pixels(truth: Table[Any], masks: Table[Any], rows: Ints, shared: 
     """As :meth:`Table.add_shared`, for any two tables. Where the layouts differ, the ground truth changes."""
     has_masks = np.bincount(masks.frame, minlength=truth.frames.stop).take(truth.frame) > 0
     rows = np.where(has_masks, rows, -1)
-    regions, end = (rows >= 0).nonzero()[0], 0
+    regions = (rows >= 0).nonzero()[0]
     if not len(regions):
         return
     if truth.layout == masks.layout:
         truth.add_shared(masks, rows, shared)
         return
-    for table in map(table_of, alike(_converted(truth, regions, masks))):
-        table.add_shared(masks, rows[regions[end : (end := end + len(table))]], shared)
+    for table, part in numbered(map(table_of, alike(_converted(truth, regions, masks)))):
+        table.add_shared(masks, rows[regions[part]], shared)
 
 
 def _converted(truth: Table[Any], regions: Ints, like: Table[Any]) -> Iterator[Source]:
     for source, own in groupby(regions.tolist(), lambda region: truth.locate(region)[0]):
         planes = map(truth.plane, own)
         if isinstance(like, Runs):
-            yield from stacked((plane.to(like.device) for plane in planes), source.origin, like.grid)
+            origin = source.origin._replace(by_rows=like.grid.height > 1)
+            yield from stacked((plane.to(like.device) for plane in planes), origin)
         else:
             yield Rles.encode(source.size, planes, source.origin)

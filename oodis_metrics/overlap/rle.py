@@ -7,6 +7,7 @@ prediction, so overlaps are instead read off each region's running count of set 
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import chain
@@ -72,11 +73,16 @@ class Spans(Table[Rles]):
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)
 
-    def ends(self) -> Ints:
+    def signatures(self) -> Ints:
+        return np.array([[zlib.crc32(string)] for source in self.sources for string in source.strings], np.int64)
+
+    @cached_property
+    def _extents(self) -> Ints:
+        """Where in its frame each region begins, and where it ends."""
         last = self._firsts + self._counts - 1
         last -= (self._lengths[last] == 0) & (self._counts > 1)
-        ends: Ints = np.array([self._spans[self._firsts, 0], self._spans[last, 1]]) - self._origins
-        return ends.T
+        extents: Ints = np.array([self._spans[self._firsts, 0], self._spans[last, 1]]) - self._origins
+        return extents
 
     def boxes(self, regions: Ints) -> Floats:
         rles = [source.as_dict(number) for source, number in map(self.locate, regions.tolist())]
@@ -86,7 +92,7 @@ class Spans(Table[Rles]):
         regions = (rows >= 0).nonzero()[0]
         first_mask, end_mask = (other.frame.searchsorted(self.frame[regions] + step) for step in (0, 1))
         regions, masks = regions.repeat(end_mask - first_mask), ranges(first_mask, end_mask - first_mask)
-        (our_start, our_end), (their_start, their_end) = self.ends().T, other.ends().T
+        (our_start, our_end), (their_start, their_end) = self._extents, other._extents
         near = ((our_start[regions] < their_end[masks]) & (their_start[masks] < our_end[regions])).nonzero()[0]
         step = max(1, _SPANS_AT_ONCE // other._counts.max())
         for first in range(0, len(near), step):

@@ -18,13 +18,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, batches, count_pixels
-from oodis_metrics.overlap.tables import Table
-from oodis_metrics.records import Floats, Ints
+from oodis_metrics.overlap.dense import Dense, batches, count_pixels, upload
+from oodis_metrics.overlap.tables import SIGNATURE_LENGTH, Table
+from oodis_metrics.records import Floats, Ints, ranges, starts
 
 # So many pieces stay in the cache through all steps. A second look waits for the device, so it takes more at a time.
 _PIECES_AT_ONCE = 1 << 15
 _LOOKS_AT_ONCE = 1 << 20
+_BYTE_MAX = 255
 
 
 class Runs(Table[Dense]):
@@ -84,14 +85,14 @@ class Runs(Table[Dense]):
                 layers.append((ours.take(met), theirs := theirs.take(met)))
                 ours = below.take(layers[-1][0])
                 if sum(len(layer[0]) for layer in layers) >= _PIECES_AT_ONCE // 2:
-                    yield _end_to_end(layers)
+                    yield _joined_columns(layers)
                     layers = []
             if layers:
-                yield _end_to_end(layers)
+                yield _joined_columns(layers)
 
     def _add_second_looks(self, other: Runs, looks: list[tuple[Ints, Ints, Ints]], cells: Ints) -> None:
         """Read pairs of pieces again, given by their indices, and add the pixels that they share to their cells."""
-        ours, theirs, cell = _end_to_end(looks)
+        ours, theirs, cell = _joined_columns(looks)
         sources = (self.source * len(other.sources)).take(ours // self.grid.runs)
         sources += other.source.take(theirs // self.grid.runs)
         # NumPy sorts narrow integers in one pass.
@@ -113,35 +114,54 @@ class Runs(Table[Dense]):
         """A source, and the index at which its pieces start."""
         return self.sources[number], self.firsts[number] * self.grid.runs
 
-    def ends(self) -> Ints:
-        ends, present = np.zeros((len(self), 2), np.int64), self.areas.nonzero()[0]
-        if not len(present):
-            return ends
-        index = self.index.take(np.array([self._bounds[present], self._bounds[present + 1] - 1]).T.ravel())
-        cuts, words = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist(), []
+    def _words(self, index: Ints) -> Iterator[tuple[slice, Tensor]]:
+        """The words of the pieces with these rising indices, in batches."""
+        cuts = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist()
         for number, (first, end) in enumerate(pairwise(cuts)):
             source, start = self._source(number)
-            words += [source.words(index[part] - start) for part in batches(first, end, source.batch)]
-        flags = torch.cat(words).cpu().numpy().view(bool)
-        ends[present, 0] = flags[::2].argmax(axis=1)
-        ends[present, 1] = flags.shape[1] - flags[1::2, ::-1].argmax(axis=1)
-        ends[present] += self.grid.start(index % self.grid.runs).reshape(-1, 2)
-        return ends
+            for part in batches(first, end, source.batch):
+                yield part, source.words(index[part] - start)
+
+    def signatures(self) -> Ints:
+        """Where each region's first pixel lies, its last, and those at equal counts between them."""
+        places, present = np.zeros((len(self), SIGNATURE_LENGTH), np.int64), self.areas.nonzero()[0]
+        if not len(present):
+            return places
+        steps = (self.areas[present, None] - 1) * np.arange(SIGNATURE_LENGTH) // (SIGNATURE_LENGTH - 1)
+        rank, running = (starts(self.areas)[present, None] + steps).ravel(), self.pixels.cumsum(dtype=np.int64)
+        piece = running.searchsorted(rank, "right")
+        index = self.index.take(piece)
+        flags = torch.cat([words for _, words in self._words(index)]).cpu().numpy().view(bool)
+        # The set pixels of all fetched pieces are listed end to end, and counted back from each piece's last.
+        found = flags.ravel().nonzero()[0].take(self.pixels.take(piece).cumsum() - (running.take(piece) - rank))
+        places[present] = (self.grid.start(index % self.grid.runs) + found % flags.shape[1]).reshape(steps.shape)
+        return places
 
     def boxes(self, regions: Ints) -> Floats:
-        """The ends give the rows, and only those are read again for the columns."""
-        width, (first, end) = self.sources[0].size[1], self.ends()[regions].T
-        top, bottom = first // width, -(-end // width)
-        columns = torch.zeros(len(regions), width, dtype=torch.uint8, device=self.device)
-        for out, region, start, stop in zip(columns, regions.tolist(), top.tolist(), bottom.tolist(), strict=True):
-            if stop:
-                source, number = self.locate(region)
-                torch.amax(source.plane(number, slice(start, stop)).view(torch.uint8), 0, out=out)
-        occupied = columns.cpu().numpy()
-        left, right = occupied.argmax(axis=1), (width - occupied[:, ::-1].argmax(axis=1)) * (bottom > 0)
-        return np.array([left, top, right - left, bottom - top], np.float64).T
+        grid, boxes = self.grid, np.zeros((len(self), 4))
+        present = np.intersect1d(regions, self.areas.nonzero()[0])
+        if not len(present):
+            return boxes[regions]
+        first, end = self._bounds[present], self._bounds[present + 1]
+        index = self.index.take(ranges(first, end - first))
+        line, column = np.divmod(index, grid.per_row)
+        region, row = np.divmod(line, grid.height)
+        # Pieces above each other are added up, in bands too short for a byte to overflow.
+        keys = (region * grid.per_row + column) * grid.height + row // _BYTE_MAX
+        bands, band = np.unique(keys, return_inverse=True)
+        sums = torch.zeros(len(bands), -(-grid.length // 8), dtype=torch.int64, device=self.device)
+        for part, words in self._words(index):
+            sums.index_add_(0, upload(band[part], self.device), words)
+        occupied = sums.view(torch.uint8).bool().cpu().numpy()
+
+        band_region, band_column = np.divmod(bands // grid.height, grid.per_row)
+        offset, firsts = grid.start(band_column), band_region.searchsorted(present)
+        left = np.minimum.reduceat(offset + occupied.argmax(axis=1), firsts)
+        right = np.maximum.reduceat(offset + occupied.shape[1] - occupied[:, ::-1].argmax(axis=1), firsts)
+        top, bottom = row[region.searchsorted(present)], row[region.searchsorted(present, "right") - 1] + 1
+        boxes[present] = np.array([left, top, right - left, bottom - top]).T
+        return boxes[regions]
 
 
-def _end_to_end(parts: list[Any]) -> Any:
-    """The columns of several tuples of arrays."""
+def _joined_columns(parts: list[Any]) -> Any:
     return parts[0] if len(parts) == 1 else tuple(map(np.concatenate, zip(*parts, strict=True)))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from oodis_metrics.overlap.dense import Dense, as_words, batches, count_pixels, signed, upload
-from oodis_metrics.overlap.grid import Grid, add_bytes, grid_of
+from oodis_metrics.overlap.grid import add_bytes, grid_of
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin
 from oodis_metrics.records import Ints
@@ -22,11 +22,12 @@ _HIGH_BITS = 0x8080808080808080
 class MaskStack(Dense):
     """``(N, H, W)`` masks in which any non-zero pixel is set."""
 
-    def __init__(self, masks: Tensor, origin: Origin, is_copy: bool = False, grid: Grid | None = None) -> None:
+    def __init__(self, masks: Tensor, origin: Origin, is_copy: bool = False) -> None:
         _, height, width = masks.shape
-        is_bool, grid = masks.dtype == torch.bool, grid or grid_of(height, width, masks.is_contiguous())
-        self.masks = masks.view(torch.uint8) if is_bool else signed(masks)
-        super().__init__(self.masks, (height, width), grid, origin, masks.nbytes * is_copy)
+        is_bool, grid = masks.dtype == torch.bool, grid_of(height, width, origin.by_rows or not masks.is_contiguous())
+        super().__init__(
+            masks.view(torch.uint8) if is_bool else signed(masks), (height, width), grid, origin, masks.nbytes * is_copy
+        )
         self.is_binary = True
         """False for floats other than 0 and 1, once the masks are in a table."""
         self._has_unit_bytes = False
@@ -35,8 +36,8 @@ class MaskStack(Dense):
         is_aligned = alignment % 8 == 0 and (grid.width % 8 == 0 or grid.height == 1) and grid.length >= 8
         self._is_words = is_bool and pixel_stride == 1 and is_aligned
 
-    def plane(self, region: int, rows: slice = slice(None)) -> Tensor:
-        values = self.masks[region, rows]
+    def plane(self, region: int) -> Tensor:
+        values = self.values[region].view(self.size)
         return values.view(torch.bool) if self._has_unit_bytes else values.bool()
 
     def _flag(self, values: Tensor, index: Ints) -> Tensor:
@@ -63,9 +64,8 @@ class MaskStack(Dense):
         if not uncounted:
             return Runs(sources, index, pixels)
         words = (batch for stack, _, own in uncounted for batch in stack._checked_words(own))
-        counts, end = count_pixels(words, sum(len(own) for _, _, own in uncounted), device), 0
-        for _, part, own in uncounted:
-            pixels[part] = counts[end : (end := end + len(own))]
+        places = np.concatenate([np.arange(part.start, part.stop) for _, part, _ in uncounted])
+        pixels[places] = count_pixels(words, len(places), device)
         present = pixels.nonzero()[0]
         return Runs(sources, index.take(present), pixels.take(present))
 
@@ -78,7 +78,9 @@ class MaskStack(Dense):
             by_row, whole = marks.view(-1, grid.height, grid.per_row), grid.width // grid.length
             parts = [(masks.unfold(2, grid.length, grid.length), by_row[:, :, :whole])]
             if grid.excess:
-                parts.append((masks[:, :, None, whole * grid.length :], by_row[:, :, whole:]))
+                # A count takes the last run's own pixels. A highest byte is found faster with its excess.
+                first = whole * grid.length if self._is_words else -grid.length
+                parts.append((masks[:, :, None, first:], by_row[:, :, whole:]))
         for runs, out in parts:
             if self._is_words:
                 torch.sum(as_words(runs), -1, out=out)
@@ -105,16 +107,16 @@ class MaskStack(Dense):
         self.is_binary = stray is None or not stray.item()
 
 
-def stacked(planes: Iterable[Tensor], origin: Origin, grid: Grid | None = None) -> Iterator[MaskStack]:
+def stacked(planes: Iterable[Tensor], origin: Origin) -> Iterator[MaskStack]:
     """Planes of one size as stacks of bounded memory."""
     group: list[Tensor] = []
     for plane in planes:
         if group and (len(group) * plane.nbytes >= FULL_WEIGHT or plane.dtype != group[0].dtype):
-            yield MaskStack(torch.stack(group), origin, True, grid)
+            yield MaskStack(torch.stack(group), origin, is_copy=True)
             group = []
         group.append(plane)
     if group:
-        yield MaskStack(torch.stack(group), origin, True, grid)
+        yield MaskStack(torch.stack(group), origin, is_copy=True)
 
 
 def _highest_byte(runs: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from oodis_metrics.records import Floats, Ints
 Size = tuple[int, int]
 
 FULL_WEIGHT = 1 << 24
+SIGNATURE_LENGTH = 5
 
 
 class Origin(NamedTuple):
@@ -26,6 +27,8 @@ class Origin(NamedTuple):
     """Among the frames that are measured together."""
     where: str
     """The input's name in a message."""
+    by_rows: bool = False
+    """Whether the frame's pixels must be read row by row: for boxes, or since one of its inputs is strided."""
 
 
 class Source(ABC):
@@ -84,12 +87,15 @@ class Table(ABC, Generic[Kind]):
         return source.plane(number)
 
     @abstractmethod
-    def ends(self) -> Ints:
-        """``(n, 2)``: each region's first pixel and the one after its last, in the order that its form counts them."""
+    def signatures(self) -> Ints:
+        """For each region, 1 or ``SIGNATURE_LENGTH`` numbers that tell it from others and depend on no grid."""
 
     @abstractmethod
     def boxes(self, regions: Ints) -> Floats:
-        """``(n, 4)``: the tight box of each of these regions as x, y, w, h; zeros for an empty one."""
+        """``(n, 4)``: the tight box of each of these regions as x, y, w, h; zeros for an empty one.
+
+        Dense sources must have been read ``by_rows``.
+        """
 
     @abstractmethod
     def add_shared(self, other: Any, rows: Ints, shared: Ints) -> None:
@@ -104,8 +110,16 @@ def table_of(sources: Sequence[Source]) -> Table[Any]:
     return sources[0].table(sources)
 
 
-def alike(sources: Iterable[Source], weight: float = FULL_WEIGHT) -> Iterator[list[Source]]:
-    """Neighbours that can share a table, each group as soon as it reaches the weight."""
+def numbered(tables: Iterable[Table[Any]]) -> Iterator[tuple[Table[Any], slice]]:
+    """Each table, and its regions among those of all."""
+    first = 0
+    for table in tables:
+        yield table, slice(first, first + len(table))
+        first += len(table)
+
+
+def alike(sources: Iterable[Source], limit: float = FULL_WEIGHT, per_region: int = 0) -> Iterator[list[Source]]:
+    """Neighbours that can share a table, each group as soon as its weight reaches the limit."""
     group: list[Source] = []
     held = 0
     for source in sources:
@@ -113,8 +127,8 @@ def alike(sources: Iterable[Source], weight: float = FULL_WEIGHT) -> Iterator[li
             yield group
             group, held = [], 0
         group.append(source)
-        held += source.weight
-        if held >= weight:
+        held += source.weight + per_region * len(source)
+        if held >= limit:
             yield group
             group, held = [], 0
     if group:

@@ -14,7 +14,7 @@ from torch import Tensor
 from oodis_metrics.options import Options
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.stack import MaskStack
-from oodis_metrics.overlap.tables import Source, Table
+from oodis_metrics.overlap.tables import SIGNATURE_LENGTH, Source, Table, numbered
 from oodis_metrics.records import Bools, Floats, Ints, hashes
 
 
@@ -43,11 +43,7 @@ class Truth:
 
     def locate(self, region: int) -> tuple[Source, int]:
         """A region's source, and its number there."""
-        for table in self.tables:
-            if region < len(table):
-                return table.locate(region)
-            region -= len(table)
-        raise IndexError(region)
+        return next(table.locate(region - part.start) for table, part in numbered(self.tables) if region < part.stop)
 
     def plane(self, region: int) -> Tensor:
         source, number = self.locate(region)
@@ -55,17 +51,19 @@ class Truth:
 
     def boxes(self, regions: Ints) -> Floats:
         """As a table's, for rising ``regions``."""
-        parts, first = [np.empty((0, 4))], 0
-        for table in self.tables:
-            if len(own := regions[(regions >= first) & (regions < first + len(table))]):
-                parts.append(table.boxes(own - first))
-            first += len(table)
+        parts = [np.empty((0, 4))]
+        for table, part in numbered(self.tables):
+            if len(own := regions[(regions >= part.start) & (regions < part.stop)]):
+                parts.append(table.boxes(own - part.start))
         return np.concatenate(parts)
 
     def fingerprints(self, frames: int) -> NDArray[np.uint32]:
-        """A hash of each frame, from the area of each region and where it begins and ends."""
-        ends = np.concatenate([np.empty((0, 2), np.int64), *(table.ends() for table in self.tables)])
-        return hashes(np.column_stack([self.areas, ends]), np.bincount(self.frame, minlength=frames))
+        """A hash of each frame, from the kind, the area and the signature of each of its regions."""
+        rows = np.zeros((len(self.frame), 2 + SIGNATURE_LENGTH), np.int64)
+        rows[:, 0], rows[:, 1] = self.instance + 2 * self.crowd, self.areas
+        for table, part in numbered(self.tables):
+            rows[part, 2:] = table.signatures()
+        return hashes(rows, np.bincount(self.frame, minlength=frames))
 
     def joint_plane(self, regions: Ints) -> Tensor | None:
         """The pixels of any of these regions of one frame."""

@@ -97,7 +97,7 @@ def _mask_outlines(frame: Batch, predictions: set[int], regions: set[int]) -> _R
     """The outlines of these predictions and regions, numbered as in the records; the ignore pixels; the size."""
     from oodis_metrics.inputs.masks import read_masks
 
-    (masks,) = read_masks(frame)
+    (masks,) = read_masks(frame, by_rows=True)
     found: dict[int, Outline] = {}
     truth, first, size = masks.truth, 0, None
     for part, kept, _ in masks.predictions:

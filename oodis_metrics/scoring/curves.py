@@ -22,10 +22,6 @@ class Tally:
         """How many of the rising ``positions`` lie before each of ``cuts``."""
         return positions.searchsorted(cuts)
 
-    def running(self, positions: Ints) -> Ints:
-        """How many of the rising ``positions`` there are before each of them, and in all."""
-        return np.arange(len(positions) + 1)
-
     def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
         return cuts if len(suspects) == len(self.ranking) else suspects.searchsorted(cuts)
 
@@ -53,14 +49,14 @@ class WeightedTally(Tally):
         self._suspects: tuple[Ints, Ints] | None = None
 
     def before(self, positions: Ints, cuts: Ints) -> Ints:
-        return self.running(positions).take(positions.searchsorted(cuts), axis=1)
+        return self._running(positions).take(positions.searchsorted(cuts), axis=1)
 
     def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
         if self._suspects is None or self._suspects[0] is not suspects:
-            self._suspects = suspects, self.running(suspects)
+            self._suspects = suspects, self._running(suspects)
         return self._suspects[1].take(suspects.searchsorted(cuts), axis=1)
 
-    def running(self, positions: Ints) -> Ints:
+    def _running(self, positions: Ints) -> Ints:
         running = np.zeros((len(self.repeats), len(positions) + 1), self.repeats.dtype)
         weights = self.repeats.take(self.ranking.frame[positions], axis=1)
         weights.cumsum(axis=1, dtype=weights.dtype, out=running[:, 1:])
@@ -80,7 +76,7 @@ def average_precision(tally: Tally, outcome: Outcome) -> Floats:
     """The area under the precision-recall curve, NaN without objects. Only a hit adds to it."""
     objects = _or_nan(tally.regions(outcome.objects))
     if tally.ranking.rules.interpolated:
-        hits = tally.running(outcome.hits)[..., 1:]
+        hits = tally.before(outcome.hits, outcome.hits + 1)
         precision = hits / (hits + tally.false_alarms_before(outcome, outcome.hits) + _EPSILON)
         envelope = np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
         recalls_reached = _COCO_RECALLS.searchsorted(hits / objects[..., None], "right")
