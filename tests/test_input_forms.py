@@ -111,9 +111,9 @@ def test_counts_and_boxes_equal_plain_sums(form, size):
     assert stacks[1].boxes(np.arange(6)).tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
     for stack in stacks:
         assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
-        for signature, pixels in zip(stack.signatures(), map(np.flatnonzero, masks.numpy()), strict=True):
-            quartiles = pixels[(len(pixels) - 1) * np.arange(5) // 4].tolist() if len(pixels) else [0] * 5
-            assert signature.tolist() == quartiles
+        set_pixels = [np.flatnonzero(mask) for mask in masks.numpy() if mask.any()]
+        quartiles = [pixels[(len(pixels) - 1) * np.arange(5) // 4].tolist() for pixels in set_pixels]
+        assert stack.signatures(stack.areas.nonzero()[0]).tolist() == quartiles
         for tables, planes in ((stacks, masks), (maps, ids == torch.tensor([2, 0, 9])[:, None, None])):
             expected = (planes[:, None] & masks).sum((2, 3)).tolist()
             assert [shared_pixels(regions, stack) for regions in tables] == [expected] * 2

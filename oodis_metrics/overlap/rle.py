@@ -65,16 +65,16 @@ class Spans(Table[Rles]):
 
     def __init__(self, sources: Sequence[Rles]) -> None:
         super().__init__(sources)
-        strings = list(chain.from_iterable(source.strings for source in sources))
+        self._strings = list(chain.from_iterable(source.strings for source in sources))
         pixels = np.array([math.prod(source.size) for source in sources]).take(self.source)
         self._origins = starts(pixels)
-        self._spans, self._counts = decode(strings, pixels)
+        self._spans, self._counts = decode(self._strings, pixels)
         self._firsts = starts(self._counts)
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)
 
-    def signatures(self) -> Ints:
-        return np.array([[zlib.crc32(string)] for source in self.sources for string in source.strings], np.int64)
+    def signatures(self, regions: Ints) -> Ints:
+        return np.array([[zlib.crc32(self._strings[region])] for region in regions.tolist()])
 
     @cached_property
     def _extents(self) -> Ints:

@@ -1,6 +1,6 @@
 """Overlaps of dense regions, counted in integers on their own device.
 
-Each row of a frame is cut into *runs*, and one read of the pixels gives the *pieces*: the runs
+A frame is cut into *runs* of a few hundred pixels, and one read of the pixels gives the *pieces*: the runs
 in which a region is present, with its number of pixels there. That settles most overlaps, since two
 pieces share the smaller count where either fills the run. Only the others are read again.
 
@@ -122,20 +122,17 @@ class Runs(Table[Dense]):
             for part in batches(first, end, source.batch):
                 yield part, source.words(index[part] - start)
 
-    def signatures(self) -> Ints:
+    def signatures(self, regions: Ints) -> Ints:
         """Where each region's first pixel lies, its last, and those at equal counts between them."""
-        places, present = np.zeros((len(self), SIGNATURE_LENGTH), np.int64), self.areas.nonzero()[0]
-        if not len(present):
-            return places
-        steps = (self.areas[present, None] - 1) * np.arange(SIGNATURE_LENGTH) // (SIGNATURE_LENGTH - 1)
-        rank, running = (starts(self.areas)[present, None] + steps).ravel(), self.pixels.cumsum(dtype=np.int64)
+        steps = (self.areas[regions, None] - 1) * np.arange(SIGNATURE_LENGTH) // (SIGNATURE_LENGTH - 1)
+        rank, running = (starts(self.areas)[regions, None] + steps).ravel(), self.pixels.cumsum(dtype=np.int64)
         piece = running.searchsorted(rank, "right")
         index = self.index.take(piece)
         flags = torch.cat([words for _, words in self._words(index)]).cpu().numpy().view(bool)
         # The set pixels of all fetched pieces are listed end to end, and counted back from each piece's last.
         found = flags.ravel().nonzero()[0].take(self.pixels.take(piece).cumsum() - (running.take(piece) - rank))
-        places[present] = (self.grid.start(index % self.grid.runs) + found % flags.shape[1]).reshape(steps.shape)
-        return places
+        places: Ints = self.grid.start(index % self.grid.runs) + found % flags.shape[1]
+        return places.reshape(steps.shape)
 
     def boxes(self, regions: Ints) -> Floats:
         grid, boxes = self.grid, np.zeros((len(self), 4))

@@ -87,8 +87,8 @@ class Table(ABC, Generic[Kind]):
         return source.plane(number)
 
     @abstractmethod
-    def signatures(self) -> Ints:
-        """For each region, 1 or ``SIGNATURE_LENGTH`` numbers that tell it from others and depend on no grid."""
+    def signatures(self, regions: Ints) -> Ints:
+        """For each of these rising regions, none empty, 1 or ``SIGNATURE_LENGTH`` numbers that no grid changes."""
 
     @abstractmethod
     def boxes(self, regions: Ints) -> Floats:

@@ -58,11 +58,13 @@ class Truth:
         return np.concatenate(parts)
 
     def fingerprints(self, frames: int) -> NDArray[np.uint32]:
-        """A hash of each frame, from the kind, the area and the signature of each of its regions."""
+        """A hash of each frame, from the kind and the area of each of its regions, and the objects' signatures."""
         rows = np.zeros((len(self.frame), 2 + SIGNATURE_LENGTH), np.int64)
         rows[:, 0], rows[:, 1] = self.instance + 2 * self.crowd, self.areas
+        is_signed = ~self.void & (self.areas > 0)
         for table, part in numbered(self.tables):
-            rows[part, 2:] = table.signatures()
+            if len(regions := is_signed[part].nonzero()[0]):
+                rows[part.start + regions, 2:] = table.signatures(regions)
         return hashes(rows, np.bincount(self.frame, minlength=frames))
 
     def joint_plane(self, regions: Ints) -> Tensor | None:
