@@ -133,7 +133,7 @@ class GrowingRecords:
             rows = len(earlier) + len(getattr(part, name))
             if rows > len(self._room[name]):
                 # Room takes no memory before it is written to.
-                room = np.empty(4 * rows, earlier.dtype)
+                room = np.empty(8 * rows, earlier.dtype)
                 room[: len(earlier)] = earlier
                 self._room[name] = room
             filled[name] = self._room[name][:rows]
