@@ -1,5 +1,6 @@
 """Timing, memory and table helpers."""
 
+import random
 import statistics
 import threading
 import time
@@ -9,10 +10,10 @@ import torch
 
 
 def race(contenders, seconds=2.0, most=25):
-    """Each contender's median time and its result. They take turns, so that noise hits all alike."""
+    """Each contender's median time and its result. They take turns in changing order, so that noise hits all alike."""
     times, results = {name: [] for name in contenders}, {}
     for turn in range(most + 1):
-        for name, run in contenders.items():
+        for name, run in random.Random(turn).sample(list(contenders.items()), len(contenders)):
             if turn > 2 and sum(times[name]) > seconds:
                 continue
             _synchronise()
