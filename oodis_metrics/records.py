@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -97,6 +97,11 @@ def starts(counts: Sequence[int] | Ints | Bools) -> Ints:
     lengths = np.asarray(counts, dtype=np.int64)
     firsts: Ints = lengths.cumsum() - lengths
     return firsts
+
+
+def blocks(first: int, end: int, size: int) -> Iterator[slice]:
+    """A range in slices of at most this size."""
+    return (slice(start, min(start + size, end)) for start in range(first, end, size))
 
 
 def hashes(rows: NDArray[Any], counts: Ints) -> NDArray[np.uint32]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     Mask = Array | Mapping[str, Any]
 
 # A whole data set may come as one batch, and its boxes are not all copied at once.
-_BOX_FRAMES_AT_ONCE = 512
+BOX_FRAMES_AT_ONCE = 512
 
 Frames = Sequence[Mapping[str, Any]]
 Predictions = Sequence[Mapping[str, Any] | Frames]
@@ -65,12 +65,10 @@ def read(preds: Predictions, target: Frames, dataset: str | None, options: Optio
 
         return join([mask_records(frames, options) for frames in read_masks(batch)])
     if needs_pixels(batch):
-        return join([_boxes_and_pixels(batch.part(index, index + 1)) for index in range(len(batch.keys))])
-    if len(batch.keys) <= _BOX_FRAMES_AT_ONCE:
+        return join([_boxes_and_pixels(frame) for frame in batch.parts(1)])
+    if len(batch.keys) <= BOX_FRAMES_AT_ONCE:
         return read_boxes(batch)
-    firsts = range(0, len(batch.keys), _BOX_FRAMES_AT_ONCE)
-    parts = (batch.part(first, min(first + _BOX_FRAMES_AT_ONCE, len(batch.keys))) for first in firsts)
-    return join([box_records(read_boxes(part), options) for part in parts])
+    return join([box_records(read_boxes(part), options) for part in batch.parts(BOX_FRAMES_AT_ONCE)])
 
 
 def _boxes_and_pixels(frame: Batch) -> Records:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from oodis_metrics.inputs.columns import Side, item_name
 from oodis_metrics.inputs.model_outputs import as_prediction
 from oodis_metrics.options import Options, is_integer
-from oodis_metrics.records import Bools, Floats, FrameKey, ImageId
+from oodis_metrics.records import Bools, Floats, FrameKey, ImageId, blocks
 
 
 class Labels(NamedTuple):
@@ -48,6 +48,9 @@ class Batch:
         preds, target = self.preds.part(first, end), self.target.part(first, end)
         labels = (labels and labels.part(first, end) for labels in (self.pred_labels, self.target_labels))
         return Batch(preds, target, self.keys[first:end], self.options, *labels)
+
+    def parts(self, frames: int) -> Iterator[Batch]:
+        return (self.part(block.start, block.stop) for block in blocks(0, len(self.keys), frames))
 
     def anomalies(self, side: Side, counts: list[int]) -> Bools | None:
         """Which of a side's instances are anomalies; None for all."""

@@ -59,7 +59,7 @@ class Side:
 
     def optional(self, key: str) -> tuple[NDArray[Any], list[int]] | None:
         """As :meth:`column`, with -1 as the count of a frame without the key; None where no frame has it."""
-        if key not in self.keys or not self.has(key):
+        if not self.has(key):
             return None
         values = [item.get(key) for item in self.items]
         absent = [index for index, value in enumerate(values) if value is None]

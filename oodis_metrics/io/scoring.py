@@ -9,16 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from oodis_metrics.evaluation import Evaluation
-from oodis_metrics.inputs import to_records
+from oodis_metrics.inputs import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.io.frames import Task, find_task
 from oodis_metrics.io.source import FileError, PathLike, Source
-from oodis_metrics.records import FrameKey, Records, join
+from oodis_metrics.records import FrameKey, Records, blocks, join
 from oodis_metrics.scoring.datasets import DataSets
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-
-_BOX_FRAMES_AT_ONCE = 512
 
 
 def evaluate_submission(submission: PathLike, labels: PathLike) -> Evaluation:
@@ -36,8 +34,8 @@ def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:
         named = [{**frame, "dataset": key[0], "image_id": key[1]} for frame, key in zip(target, keys, strict=True)]
         return to_records(preds, named, None, task.options)
 
-    keys, step = list(task.frames), 1 if task.reads_pixels else _BOX_FRAMES_AT_ONCE
-    groups = [keys[first : first + step] for first in range(0, len(keys), step)]
+    keys, step = list(task.frames), 1 if task.reads_pixels else BOX_FRAMES_AT_ONCE
+    groups = [keys[block] for block in blocks(0, len(keys), step)]
     if task.reads_pixels:
         # Importing torch takes a while, during which no other thread may use it.
         import oodis_metrics.inputs.tight_boxes  # noqa: F401

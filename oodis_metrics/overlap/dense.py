@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cached_property
 
 import torch
@@ -79,10 +79,6 @@ def as_words(flags: Tensor) -> Tensor:
     """Bytes as int64 words along the last axis: a view, or a padded copy where they do not fill the last word."""
     missing = -flags.shape[-1] % 8
     return (torch.nn.functional.pad(flags, (0, missing)) if missing else flags).view(torch.int64)
-
-
-def batches(first: int, end: int, size: int) -> Iterator[slice]:
-    return (slice(start, min(start + size, end)) for start in range(first, end, size))
 
 
 def count_pixels(all_words: Iterable[Tensor], pieces: int, device: torch.device) -> Ints:

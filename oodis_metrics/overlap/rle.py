@@ -20,7 +20,7 @@ from torch import Tensor
 
 from oodis_metrics.overlap.rle_strings import decode
 from oodis_metrics.overlap.tables import Origin, Size, Source, Table
-from oodis_metrics.records import Floats, Ints, ranges, starts
+from oodis_metrics.records import Floats, Ints, blocks, ranges, starts
 
 _SPANS_AT_ONCE = 1 << 20
 _WEIGHT_OF_A_DIGIT = 64
@@ -95,8 +95,8 @@ class Spans(Table[Rles]):
         (our_start, our_end), (their_start, their_end) = self._extents, other._extents
         near = ((our_start[regions] < their_end[masks]) & (their_start[masks] < our_end[regions])).nonzero()[0]
         step = max(1, _SPANS_AT_ONCE // other._counts.max())
-        for first in range(0, len(near), step):
-            region, mask = regions[near[first : first + step]], masks[near[first : first + step]]
+        for block in blocks(0, len(near), step):
+            region, mask = regions[near[block]], masks[near[block]]
             counts = other._counts[mask]
             edges = other._spans.take(ranges(other._firsts[mask], counts), axis=0).ravel()
             edges += (self._origins[region] - other._origins[mask]).repeat(2 * counts)

@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, batches, count_pixels, upload
+from oodis_metrics.overlap.dense import Dense, count_pixels, upload
 from oodis_metrics.overlap.tables import SIGNATURE_LENGTH, Table
-from oodis_metrics.records import Floats, Ints, ranges, starts
+from oodis_metrics.records import Floats, Ints, blocks, ranges, starts
 
 # So many pieces stay in the cache through all steps. A second look waits for the device, so it takes more at a time.
 _PIECES_AT_ONCE = 1 << 15
@@ -78,7 +78,7 @@ class Runs(Table[Dense]):
         stacked = (place[1:] == place[:-1]).nonzero()[0]
         below[piece[1:].take(stacked)] = piece.take(stacked)
 
-        for block in batches(0, len(other.index), _PIECES_AT_ONCE):
+        for block in blocks(0, len(other.index), _PIECES_AT_ONCE):
             ours = top.take(other._places(other.index[block], other.frames[0]))
             theirs, layers = np.arange(block.start, block.stop), []
             while len(met := (ours >= 0).nonzero()[0]):
@@ -105,7 +105,7 @@ class Runs(Table[Dense]):
             for first, end in pairwise([0, *cuts.tolist(), len(order)]):
                 our_number, their_number = divmod(int(sources[first]), len(other.sources))
                 (a, a_start), (b, b_start) = self._source(our_number), other._source(their_number)
-                for part in batches(first, end, min(a.batch, b.batch)):
+                for part in blocks(first, end, min(a.batch, b.batch)):
                     yield a.words(ours[part] - a_start).bitwise_and_(b.words(theirs[part] - b_start, trim=False))
 
         np.add.at(cells, cell.take(order), count_pixels(common(), len(order), self.device).astype(np.int64))
@@ -119,7 +119,7 @@ class Runs(Table[Dense]):
         cuts = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist()
         for number, (first, end) in enumerate(pairwise(cuts)):
             source, start = self._source(number)
-            for part in batches(first, end, source.batch):
+            for part in blocks(first, end, source.batch):
                 yield part, source.words(index[part] - start)
 
     def signatures(self, regions: Ints) -> Ints:

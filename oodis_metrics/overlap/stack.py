@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.overlap.dense import Dense, as_words, batches, count_pixels, signed, upload
+from oodis_metrics.overlap.dense import Dense, as_words, count_pixels, signed, upload
 from oodis_metrics.overlap.grid import add_bytes, grid_of
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin
-from oodis_metrics.records import Ints
+from oodis_metrics.records import Ints, blocks
 
 _HIGH_BITS = 0x8080808080808080
 
@@ -98,7 +98,7 @@ class MaskStack(Dense):
     def _checked_words(self, index: Ints) -> Iterator[Tensor]:
         """The words of the marked runs. Only those are converted, and checked for floats other than 0 and 1."""
         stray = self.values.new_zeros(()) if self.values.is_floating_point() else None
-        for part in batches(0, len(index), self.batch):
+        for part in blocks(0, len(index), self.batch):
             values = self.fetch(index[part])
             yield self.words(index[part], values)
             if stray is not None:

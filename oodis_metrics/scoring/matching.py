@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Ints
+from oodis_metrics.records import Bools, Ints, blocks
 from oodis_metrics.scoring.ranking import Ranking
 
 _PAIRS_AT_ONCE = 1 << 14
@@ -63,8 +63,8 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
 
     # Several thresholds are matched as one task, in which each has predictions and slots of its own.
     slots, step = len(counted) + len(slot), max(1, _PAIRS_AT_ONCE // max(1, len(slot)))
-    for first in range(0, len(thresholds), step):
-        block = np.array(thresholds[first : first + step])
+    for part in blocks(0, len(thresholds), step):
+        block = np.array(thresholds[part])
         cell = rules.passes(value, block[:, None]).ravel().nonzero()[0]
         level = cell // max(1, len(slot))
         pair = cell - level * len(slot)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, Ints, Records, starts
+from oodis_metrics.records import Bools, Floats, Ints, Records, blocks, starts
 
 _FRAMES_AT_ONCE = 1024
 
@@ -62,15 +62,15 @@ class Ranking:
         counts, limits = self.records.prediction_count, self.options.max_detection_thresholds
         cutoffs, firsts = np.full((len(limits), len(counts)), len(self)), starts(counts)
         dtype: Any = np.int32 if _FRAMES_AT_ONCE * len(self) < 1 << 31 else np.int64
-        for first in range(0, len(counts), _FRAMES_AT_ONCE):
-            block = slice(first, first + _FRAMES_AT_ONCE)
+        for block in blocks(0, len(counts), _FRAMES_AT_ONCE):
+            first = firsts[block.start]
             offsets = np.arange(len(counts[block]), dtype=dtype) * len(self)
             by_frame = offsets.repeat(counts[block])
-            by_frame += self.position[firsts[first] : firsts[first] + len(by_frame)]
+            by_frame += self.position[first : first + len(by_frame)]
             by_frame.sort()
             for cutoff, k in zip(cutoffs[:, block], (min(k, len(self)) for k in limits), strict=True):
                 crowded = (counts[block] > k).nonzero()[0]
-                cutoff[crowded] = by_frame[firsts[block][crowded] - firsts[first] + k] - offsets[crowded]
+                cutoff[crowded] = by_frame[firsts[block][crowded] - first + k] - offsets[crowded]
         return cutoffs
 
     @cached_property
