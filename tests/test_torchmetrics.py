@@ -291,7 +291,9 @@ def test_no_input_stays_alive(iou_type):
 def test_a_long_epoch_is_small_and_equals_one_batch():
     frames = synthetic.batch(700, iou_type="bbox", size=(1024, 2048), predictions=100)
     metric = cases.filled(*frames, batch=1, iou_type="bbox")
+    assert len(metric._state._waiting) < 350
     (chunks,) = metric.metric_state.values()
+    assert len(chunks) == 1
     assert sum(chunk.nbytes for chunk in chunks) < 48 * 70_000
     assert_holds(metric, frames, iou_type="bbox")
 
