@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
@@ -14,6 +16,11 @@ from oodis_metrics.packing import Buffer, seal, unpack, unseal
 from oodis_metrics.records import Records, join_ranks
 
 Gather = Callable[..., list[Tensor]]
+
+# Whoever lets go of a collective last frees its tensors, which takes the GIL. A thread of gloo's that does so aborts a
+# process that is exiting, or deadlocks `destroy_process_group`. So each group's latest are held here, without content.
+_finished: WeakKeyDictionary[Any, deque[Any]] = WeakKeyDictionary()
+_FINISHED_HELD = 16
 
 
 def to_tensor(buffer: bytearray) -> Tensor:
@@ -65,15 +72,21 @@ def gather_records(
 
 def _gather(message: Tensor, group: Any) -> list[Tensor]:
     """TorchMetrics' own gather adds a barrier and, before 1.9, trims uneven tensors in a way that torch deprecates."""
-
-    def all_gather(tensor: Tensor) -> list[Tensor]:
-        received = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
-        dist.all_gather(received, tensor, group)
-        return received
-
-    lengths = torch.cat(all_gather(torch.tensor([len(message)], device=message.device))).tolist()
-    padded = all_gather(torch.nn.functional.pad(message, (0, max(lengths) - len(message))))
+    lengths = torch.cat(_all_gather(torch.tensor([len(message)], device=message.device), group)).tolist()
+    padded = _all_gather(torch.nn.functional.pad(message, (0, max(lengths) - len(message))), group)
     return [each[:length] for each, length in zip(padded, lengths, strict=True)]
+
+
+def _all_gather(tensor: Tensor, group: Any) -> list[Tensor]:
+    received = [torch.empty_like(tensor) for _ in range(dist.get_world_size(group))]
+    aliases = [each.detach() for each in (tensor, *received)]
+    work = dist.all_gather(aliases[1:], aliases[0], group, async_op=True)
+    work.wait()
+    if tensor.is_cpu:
+        _finished.setdefault(group or dist.group.WORLD, deque(maxlen=_FINISHED_HELD)).append(work)
+        for alias in aliases:
+            alias.data = alias.new_empty(0)
+    return received
 
 
 def _transport(group: Any, device: torch.device) -> torch.device:

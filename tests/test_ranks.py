@@ -1,6 +1,8 @@
 """The same bits on any number of real processes."""
 
+import gc
 import warnings
+import weakref
 from unittest import mock
 
 import cases
@@ -170,6 +172,31 @@ def count_collectives(rank, world):
 
 def test_two_collectives_and_no_pickle(ranks):
     assert ranks.run(2, count_collectives) == [[2, 2]] * 2
+
+
+def watch_gathered_tensors(rank, world):
+    group, watched, all_gather = dist.new_group(), [], dist.all_gather
+
+    def watch(received, sent, *args, **kwargs):
+        watched.extend(map(weakref.ref, [sent, *received]))
+        return all_gather(received, sent, *args, **kwargs)
+
+    def held_bytes():
+        return [ref().untyped_storage().nbytes() for ref in watched if ref() is not None]
+
+    with mock.patch.object(dist, "all_gather", watch):
+        frames = cases.score(*synthetic.batch(2, seed=10 * rank), process_group=group)["frames"]
+    held = held_bytes()
+    dist.barrier()
+    dist.destroy_process_group(group)
+    del group
+    gc.collect()
+    return frames, held, held_bytes()
+
+
+def test_gathered_tensors_live_as_long_as_their_group_but_hold_no_memory(ranks):
+    """Were gloo's threads left to free them, a script that ends in `compute()` would now and then abort."""
+    assert ranks.run(2, watch_gathered_tensors) == [(4, [0] * 6, [])] * 2
 
 
 def use_keywords(rank, world):
