@@ -6,11 +6,12 @@ import warnings
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from oodis_metrics.options import Options
-from oodis_metrics.records import Records
+from oodis_metrics.records import FrameKey, Ints, Records
 from oodis_metrics.scoring.curves import Tally
 from oodis_metrics.scoring.ranking import Ranking
 from oodis_metrics.scoring.summary import Scores, flatten, outcomes, score_names, summarise, weighted_mean
@@ -26,14 +27,7 @@ class DataSets:
     def __init__(self, records: Records, options: Options, is_batch: bool = False) -> None:
         self.records = records
         self.options = options
-        frames = defaultdict(list)
-        for index, (dataset, image_id) in enumerate(records.keys):
-            kind = 0 if image_id is None else 1 if isinstance(image_id, int) else 2
-            frames[dataset].append((kind, image_id or ("" if kind == 2 else 0), index))
-        self._frames = {
-            name: np.array([index for _, _, index in sorted(frames[name])])
-            for name in sorted(frames, key=lambda name: name or "")
-        }
+        self._frames = _ordered_frames(records.keys)
         self.weights = self._weights(is_batch)
 
     def _weights(self, is_batch: bool) -> dict[str | None, float]:
@@ -98,3 +92,15 @@ class DataSets:
                 f"There are no objects in {names}: AP and AR are NaN there, and left out of the weighted means.",
                 stacklevel=stacklevel,
             )
+
+
+def _ordered_frames(keys: list[FrameKey]) -> dict[str | None, Ints]:
+    """Each data set's frames: those without an id, then those with a number, then those with text."""
+    ids: list[Any] = [image_id for _, image_id in keys]
+    frames: dict[str | None, list[list[int]]] = defaultdict(lambda: [[], [], []])
+    for index, (dataset, image_id) in enumerate(keys):
+        frames[dataset][0 if image_id is None else 1 if isinstance(image_id, int) else 2].append(index)
+    return {
+        name: np.array(nameless + sorted(numbered, key=ids.__getitem__) + sorted(named, key=ids.__getitem__))
+        for name, (nameless, numbered, named) in sorted(frames.items(), key=lambda item: item[0] or "")
+    }

@@ -84,8 +84,9 @@ def _by_preference(ranking: Ranking, pairs: Ints, counted: Bools) -> tuple[Ints,
     pairs = pairs[ranking.pair_position[pairs].argsort()]
     position = ranking.pair_position[pairs].astype(np.int64)
     # Few predictions have a choice, and only their pairs need the slow sort.
-    repeated = np.flatnonzero(position[1:] == position[:-1])
-    choices = np.union1d(repeated, repeated + 1)
+    repeats = np.zeros(len(pairs) + 1, bool)
+    repeats[1:-1] = position[1:] == position[:-1]
+    choices = (repeats[1:] | repeats[:-1]).nonzero()[0]
     region, value = ranking.records.pair_region[pairs[choices]], ranking.pair_value[pairs[choices]]
     pairs[choices] = pairs[choices][np.lexsort((-region, -value, ~counted[region], position[choices]))]
     return position, ranking.records.pair_region[pairs].astype(np.int64), ranking.pair_value[pairs]
