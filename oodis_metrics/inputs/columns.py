@@ -142,7 +142,8 @@ def _joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[A
             if len({value.dtype for value in values}) == 1:
                 column = _to_numpy(torch.cat(values))
                 if column.shape[1:] == tail and column.dtype.kind in "biuf":
-                    return column, [value.shape[0] for value in values]
+                    width = tail[0] if tail else 1
+                    return column, [value.numel() // width for value in values]
         except (AttributeError, RuntimeError, TypeError, ValueError):
             pass
     return None

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import chain, groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from oodis_metrics.options import Options
 from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes, join, starts
@@ -16,11 +14,10 @@ from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes
 if TYPE_CHECKING:
     from torch import Tensor
 
-_PAIRS_AT_ONCE = 1 << 15
+_PAIRS_AT_ONCE = 1 << 17
 
 
-@dataclass
-class BoxBatch:
+class BoxBatch(NamedTuple):
     """Checked boxes of several frames. Boxes are float64 ``(4, n)``, with rows x, y, w, h."""
 
     keys: list[FrameKey]
@@ -39,8 +36,7 @@ def as_records(batches: Sequence[Records | BoxBatch], options: Options) -> Recor
     parts: list[Any] = []
     for kind, group in groupby(batches, type):
         if kind is BoxBatch:
-            columns = zip(*(vars(batch).values() for batch in group), strict=True)
-            parts.append(box_records(BoxBatch(*map(_end_to_end, columns)), options))
+            parts.append(box_records(BoxBatch(*map(_end_to_end, zip(*group, strict=True))), options))
         else:
             parts.extend(group)
     return join(parts)
@@ -76,34 +72,36 @@ def box_records(batch: BoxBatch, options: Options) -> Records:
 def _overlaps(batch: BoxBatch, predictions: Ints, objects: Ints) -> Iterator[tuple[Ints, Ints, Floats]]:
     """Prediction, object and shared area of the pairs that overlap, for a bounded block of objects at a time."""
     rivals, first_rival = predictions.repeat(objects), starts(predictions).repeat(objects)
-    (x, y, w, h), most = batch.predictions, int(rivals.max(initial=0))
-    left, right = sides = np.empty((2, len(x) + most))
-    left[: len(x)], sides[:, len(x) :] = x, np.inf
-    np.add(x, w, out=right[: len(x)])
+    left, y, w, h = np.ascontiguousarray(batch.predictions)
+    right = left + w
     their_left, their_top, their_right, their_bottom = corners(batch.objects)
-    # Each object is compared with a row of predictions, from its frame's first on. Rows of like lengths go together.
-    rows = as_strided(sides, (2, len(x), most), (*sides.strides, sides.itemsize))
+    # Each object is compared with a row of predictions that holds its frame's. Rows of like lengths go together.
     order, first = (-rivals).argsort(kind="stable"), 0
     while first < len(order) and (length := int(rivals[order[first]])):
         block = order[first : first + max(1, _PAIRS_AT_ONCE // length)]
         first += len(block)
         block = block[rivals.take(block) > 0]
-        start = first_rival.take(block)
-        is_near = rows[0, start, :length] < their_right[block, None]
-        is_near &= rows[1, start, :length] > their_left[block, None]
+        start = np.minimum(first_rival.take(block), len(left) - length)
+        is_near = _rows(left, length)[start] < their_right[block, None]
+        is_near &= _rows(right, length)[start] > their_left[block, None]
         cell = is_near.ravel().nonzero()[0]
         row = cell // length
-        region, column = block.take(row), cell - row * length
-        prediction = start.take(row) + column
+        region, prediction = block.take(row), start.take(row) + (cell - row * length)
         top = y.take(prediction)
         height = np.minimum(top + h.take(prediction), their_bottom.take(region))
         height -= np.maximum(top, their_top.take(region))
         shared = np.minimum(right.take(prediction), their_right.take(region))
         shared -= np.maximum(left.take(prediction), their_left.take(region))
         shared *= height
-        pairs = ((shared > 0) & (column < rivals.take(region))).nonzero()[0]
+        rival = prediction - first_rival.take(region)
+        pairs = ((shared > 0) & (rival >= 0) & (rival < rivals.take(region))).nonzero()[0]
         yield prediction.take(pairs), region.take(pairs), shared.take(pairs)
     yield order[:0], order[:0], np.empty(0)
+
+
+def _rows(values: Floats, length: int) -> Floats:
+    """A view of so many values from each on. ``sliding_window_view`` takes ten times as long."""
+    return np.ndarray((len(values) - length + 1, length), values.dtype, values.data, strides=values.strides * 2)
 
 
 def corners(boxes: Floats) -> tuple[Floats, Floats, Floats, Floats]:

@@ -22,6 +22,11 @@ class Tally:
         """How many of the rising ``positions`` lie before each of ``cuts``."""
         return positions.searchsorted(cuts)
 
+    def through(self, positions: Ints) -> Ints:
+        """How many of the rising ``positions`` lie at or before each of them."""
+        has_repeats = np.count_nonzero(positions[1:] == positions[:-1])
+        return self.before(positions, positions + 1) if has_repeats else np.arange(1, len(positions) + 1)
+
     def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
         return cuts if len(suspects) == len(self.ranking) else suspects.searchsorted(cuts)
 
@@ -51,6 +56,9 @@ class WeightedTally(Tally):
     def before(self, positions: Ints, cuts: Ints) -> Ints:
         return self._running(positions).take(positions.searchsorted(cuts), axis=1)
 
+    def through(self, positions: Ints) -> Ints:
+        return self.before(positions, positions + 1)
+
     def suspects_before(self, suspects: Ints, cuts: Ints) -> Ints:
         if self._suspects is None or self._suspects[0] is not suspects:
             self._suspects = suspects, self._running(suspects)
@@ -76,7 +84,7 @@ def average_precision(tally: Tally, outcome: Outcome) -> Floats:
     """The area under the precision-recall curve, NaN without objects. Only a hit adds to it."""
     objects = _or_nan(tally.regions(outcome.objects))
     if tally.ranking.rules.interpolated:
-        hits = tally.before(outcome.hits, outcome.hits + 1)
+        hits = tally.through(outcome.hits)
         precision = hits / (hits + tally.false_alarms_before(outcome, outcome.hits) + _EPSILON)
         envelope = np.maximum.accumulate(precision[..., ::-1], axis=-1)[..., ::-1]
         recalls_reached = _COCO_RECALLS.searchsorted(hits / objects[..., None], "right")
