@@ -4,6 +4,7 @@ import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import cycle
 
 import contenders
 import numpy as np
@@ -20,41 +21,50 @@ def _fresh(function, *args):
         return pool.submit(function, *args).result()
 
 
-def _epochs(frames, count):
-    """Epochs of one metric each. The frames are made as they are needed, as in a real loop, and that is not timed."""
-    preds, target = workloads.boxes(2000)
-    metrics, seconds = [OoDISInstanceAP("bbox") for _ in range(count)], {"update": 0.0, "compute": 0.0}
+def _epochs(frames, count=4):
+    """Each epoch's time, in all and in `compute()`; then the peak, and the state of a prediction.
 
-    def run():
-        for metric in metrics:
-            for first in range(0, frames, len(preds)):
-                shifted = [{**pred, "scores": pred["scores"] + 1e-3 * torch.rand(100)} for pred in preds]
-                numbered = [{**frame, "image_id": first + index} for index, frame in enumerate(target)]
-                start = time.perf_counter()
-                for batch in in_batches(shifted, numbered, 8):
-                    metric.update(*batch)
-                seconds["update"] += time.perf_counter() - start
-            start = time.perf_counter()
-            metric.compute()
-            seconds["compute"] += time.perf_counter() - start
+    Each batch is made as it is needed, as in a real loop, and that is not timed. Making thousands at once would
+    bring on full garbage collections.
+    """
+    batches, metric, epochs = in_batches(*workloads.boxes(2000), 8), OoDISInstanceAP("bbox"), []
 
-    peak = peak_mib(run, interval=0.005)[1]
-    state = sum(chunk.nbytes for chunks in metrics[0].metric_state.values() for chunk in chunks)
-    return sum(seconds.values()) / count, seconds["compute"] / count, peak, state / (100 * frames)
+    def epoch():
+        metric.reset()
+        update = 0.0
+        for first, (preds, target) in zip(range(0, frames, 8), cycle(batches)):
+            shifted = [{**pred, "scores": pred["scores"] + 1e-3 * torch.rand(100)} for pred in preds]
+            numbered = [{**frame, "image_id": first + index} for index, frame in enumerate(target)]
+            update += seconds(metric.update, shifted, numbered)
+        compute = seconds(metric.compute)
+        epochs.append((update + compute, compute))
+
+    def seconds(function, *args):
+        start = time.perf_counter()
+        function(*args)
+        return time.perf_counter() - start
+
+    peak = peak_mib(lambda: [epoch() for _ in range(count)], interval=0.005)[1]
+    state = sum(chunk.nbytes for chunks in metric.metric_state.values() for chunk in chunks)
+    return epochs, peak, state / (100 * frames)
 
 
 def growth(_):
-    """A process finds its first megabytes ready, so ten short epochs that keep theirs are the like of a long one."""
-    cases = {"10,000": (10_000, 1), "10,000, the mean of ten": (10_000, 10), "100,000": (100_000, 1)}
-    results = {name: np.median([_fresh(_epochs, *case) for _ in range(3)], axis=0) for name, case in cases.items()}
-    rows = [
-        (name, ms(total), ratio(results["100,000"][0], total), ms(compute), f"{peak:.0f} MiB", f"{state:.1f} bytes")
-        for name, (total, compute, peak, state) in results.items()
-    ]
+    """Five processes of each size take turns. A first epoch stands apart, as its memory is new to the process."""
+    short, long, rows = 10_000, 100_000, []
+    runs = {short: [], long: []}
+    for frames in [short, long] * 5:
+        runs[frames].append(_fresh(_epochs, frames))
+    for name, chosen in (("first epoch", slice(1)), ("later epochs", slice(1, None))):
+        times = {frames: np.median([run[0][chosen] for run in runs[frames]], axis=(0, 1)) for frames in runs}
+        for frames, (total, compute) in times.items():
+            _, peaks, states = zip(*runs[frames], strict=True)
+            spent = ms(total), ratio(total, times[short][0]), ms(compute)
+            rows.append((f"{frames:,}, {name}", *spent, f"{max(peaks):.0f} MiB", f"{max(states):.1f} bytes"))
     header = [
         "Frames of 100 boxes",
         "In all",
-        "100,000 over this",
+        "Over 10,000",
         "`compute()`",
         "Peak of the process",
         "State a prediction",
