@@ -54,7 +54,7 @@ def _write_masks(root):
 
 
 def _write_tenfold(root):
-    shutil.copytree(root / "masks", root / "more masks")
+    shutil.copytree(root / "masks", root / "more masks", ignore=shutil.ignore_patterns("*.txt"))
     (root / "more labels").mkdir()
     for copy in range(10):
         for source, pattern in (("labels", "*.png"), ("masks", "*.txt")):
@@ -74,25 +74,29 @@ def _write_boxes(root):
         (root / f"labels/{dataset}_label.json").write_text(json.dumps(labels))
 
 
+def _mask_row(masks, labels, turns):
+    lists = sorted(masks.glob("*.txt"))
+    suite = partial(cityscapes_files, sorted(labels.glob("*.png")), lists, masks)
+    times, results = race({"suite": suite, "ours": partial(_command, "evaluate", masks, labels, "--json")}, most=turns)
+    if abs(json.loads(results["ours"])["ap"] - results["suite"].mean()) > 1e-12:
+        raise AssertionError(f"We give {results['ours']}, and the suite gives {results['suite'].mean()}")
+    spent = ms(times["ours"]), ratio(times["suite"], times["ours"])
+    return f"{len(lists)} frames of {MASKS} masks", *spent, _peak_mib("evaluate", masks, labels)
+
+
 def files(_):
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
-        masks, labels = root / "masks", root / "labels"
         for write in (_write_masks, _write_tenfold, _write_boxes):
             write(root)
-        suite = partial(cityscapes_files, sorted(labels.glob("*.png")), sorted(masks.glob("*.txt")), masks)
+        rows = [
+            _mask_row(root / "masks", root / "labels", turns=5),
+            _mask_row(root / "more masks", root / "more labels", turns=1),
+        ]
+        table("Mask files", ["`evaluate`", "Time", "`cityscapesscripts`", "Peak memory"], rows)
         runs = {
-            "`cityscapesscripts`, matching and scoring only": suite,
-            f"`evaluate`, {FRAMES} frames of {MASKS} masks": partial(_command, "evaluate", masks, labels, "--json"),
-            "`evaluate`, 787 frames of 20 boxes": partial(_command, "evaluate", root / "boxes.zip", labels),
+            "`evaluate`, 787 frames of 20 boxes": partial(_command, "evaluate", root / "boxes.zip", root / "labels"),
             "`verify`, the same boxes": partial(_command, "verify", root / "boxes.zip"),
             "`--help`": partial(_command, "--help"),
         }
-        times, results = race(runs, most=5)
-        theirs, ours = list(runs)[:2]
-        if abs(json.loads(results[ours])["ap"] - results[theirs].mean()) > 1e-12:
-            raise AssertionError(f"We give {results[ours]}, and the suite gives {results[theirs].mean()}")
-        table("Files", ["Run", "Time"], [(name, ms(time)) for name, time in times.items()])
-        small, large = (_peak_mib("evaluate", root / f"{more}masks", root / f"{more}labels") for more in ("", "more "))
-        print(f"\nThe suite takes {ratio(times[theirs], times[ours])} our time.")
-        print(f"Peak memory is {small} for {FRAMES} frames and {large} for {10 * FRAMES}.")
+        table("Other commands", ["Run", "Time"], [(name, ms(time)) for name, time in race(runs, most=5)[0].items()])
