@@ -102,6 +102,7 @@ def forms(device):
         "Noise: every pixel set at random": masks_as(lambda masks: torch.randint_like(masks, 2)),
         "Cropped from a padded stack": masks_as(lambda masks: torch.nn.functional.pad(masks, (0, 4))[..., :-4]),
         "Column-major masks": masks_as(lambda masks: masks.mT.contiguous().mT),
+        "A list of single masks": masks_as(list),
     }
     plain = in_batches(*workloads.dense(100, FULL, device=device), 2)
 

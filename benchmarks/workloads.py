@@ -25,11 +25,11 @@ def dense(count, size, frames=16, form="masks", convert=None, enlarge=1, device=
     for seed in range(min(distinct, frames)):
         scene = synthetic.scene(seed, size, predictions=count, **options)
         scene.detections[:, 2:] *= enlarge
-        preds.append(scene.prediction())
-        target.append(scene.target(form))
+        preds += to([scene.prediction()], device)
+        target += to([scene.target(form)], device)
         if convert:
             convert(preds[-1], target[-1])
-    return cycled(to(preds, device), to(target, device), frames)
+    return cycled(preds, target, frames)
 
 
 def rle(count, size, frames=64):
