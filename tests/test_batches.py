@@ -6,7 +6,7 @@ import cases
 import numpy as np
 import pytest
 import torch
-from test_input_forms import MASK_FORMS
+from test_input_forms import MASK_FORMS, TENSOR_FORMS
 
 from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.inputs import to_records
@@ -78,6 +78,23 @@ def test_a_batch_of_mixed_forms_and_sizes(seed, protocol):
         assert listed(records)[2] == (counted_plainly(pred, frame) if protocol == "coco" else expected)
 
 
+@pytest.mark.parametrize("iou_type", ["segm", "bbox"])
+@pytest.mark.parametrize("size", [(768, 1024), (701, 803)])
+def test_lists_of_large_masks_in_mixed_forms(size, iou_type):
+    """Some of these are read where they lie, and others are stacked first."""
+    preds, target = synthetic.batch(3, size=size, predictions=len(TENSOR_FORMS))
+    mixed = [
+        pred | {"masks": [form(pred["masks"])[number] for number, form in enumerate(TENSOR_FORMS.values())]}
+        for pred in preds
+    ]
+    options = resolve(iou_type)
+    assert listed(to_records(mixed, target, None, options)) == listed(to_records(preds, target, None, options))
+
+    mixed[1]["masks"][4] = torch.full(size, 0.25)
+    with pytest.raises(ValueError, match=r'preds\[1\]\["masks"\] holds probabilities, from 0.25'):
+        to_records(mixed, target, None, options)
+
+
 def test_a_batch_of_label_maps_with_and_without_ignore():
     scenes = [synthetic.scene(seed, (40, 70), objects=seed % 4) for seed in range(40)]
     preds, target = [scene.prediction() for scene in scenes], [scene.target() for scene in scenes]
@@ -137,11 +154,13 @@ def test_fingerprints_tell_crowds_and_interiors_apart_whatever_is_predicted(form
     assert len({fingerprint((4, 4), predicted=predicted) for predicted in MASK_FORMS}) == 1
 
 
-@pytest.mark.parametrize("kind", ["flipped arrays", "crowded RLEs"])
+@pytest.mark.parametrize("kind", ["flipped arrays", "a list of large flipped arrays", "crowded RLEs"])
 def test_a_long_batch_needs_no_more_memory_than_a_short_one(kind):
     rng = np.random.default_rng(0)
     if kind == "flipped arrays":
         masks, objects = np.zeros((80, 500, 500), bool)[:, :, ::-1], []
+    elif kind == "a list of large flipped arrays":
+        masks, objects = list(np.zeros((20, 1000, 1000), bool)[:, :, ::-1]), []
     else:
         masks = objects = cases.to_rles(
             [cases.rectangle((90, 90), *rng.integers(88, size=2), 2, 2) for _ in range(600)]

@@ -37,6 +37,7 @@ def test_full_frames_with_label_maps_and_mixed_devices(size, options):
     as_rles = changed([each.target("masks") for each in scenes], "masks", cases.to_rles)
     mixes = [(on_gpu(preds), target), (preds, on_gpu(target)), (on_gpu(preds), as_rles)]
     mixes.append((changed(preds, "masks", cases.to_rles), on_gpu(target)))
+    mixes.append((changed(on_gpu(preds), "masks", list), on_gpu(target)))
     for dtype in (torch.uint16, torch.int32, torch.int64):
         mixes.append((on_gpu(preds), changed(on_gpu(target), "cityscapes_ids", lambda ids, dtype=dtype: ids.to(dtype))))
     for frames in mixes:

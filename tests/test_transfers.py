@@ -88,6 +88,18 @@ def test_waits_do_not_grow_with_the_masks_and_little_is_moved(form, dtype, size)
     assert device.downloaded < sum(pred["masks"].numel() for pred in preds) / 50
 
 
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float32])
+def test_waits_do_not_grow_with_a_list_of_large_masks(dtype):
+    waits = []
+    for count in (5, 40):
+        scene = synthetic.scene(0, (720, 1280), predictions=count)
+        with PretendedDevice() as device:
+            preds = changed(on_device([scene.prediction()]), "masks", lambda masks: list(masks.to(dtype)))
+            cases.filled(preds, on_device([scene.target()]))
+        waits.append(device.waits)
+    assert 0 < waits[0] == waits[1]
+
+
 @pytest.mark.parametrize("iou_type", ["segm", "bbox"])
 @pytest.mark.parametrize("form", ["bool", "cropped", "column-major"])
 def test_calls_do_not_grow_with_masks_or_objects(form, iou_type):

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from oodis_metrics.inputs.model_outputs import SegmentMap
@@ -39,7 +38,7 @@ def checked_table(sources: Sequence[Any]) -> Table[Any]:
 def read_in_parts(masks: Any, origin: Origin) -> tuple[int, Iterator[Source]]:
     """How many masks there are, and the masks in parts of bounded memory."""
     if _is_planes(masks):
-        return len(masks), stacked(_planes(masks, origin.where), origin)
+        return len(masks), stacked(_planes(masks, origin.where), origin, _yields_copies(masks))
     source = read_whole(masks, origin, None)
     return (0, iter([])) if source is None else (len(source), iter([source]))
 
@@ -69,7 +68,7 @@ def read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Sourc
         }
         remedy = remedies.get(stack.ndim, "")
         raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
-    return _stack_on(device, stack, origin, is_list or (isinstance(masks, np.ndarray) and _needs_copy(masks)))
+    return _stack_on(device, stack, origin, is_list or _needs_copy(masks))
 
 
 def read_one(mask: Any, origin: Origin, device: torch.device | None) -> Source:
@@ -118,6 +117,11 @@ def _planes(masks: Sequence[Any], where: str) -> Iterator[Tensor]:
         yield plane.to(first[1])
 
 
+def _yields_copies(masks: Sequence[Any]) -> bool:
+    """Whether ``_planes`` may take new memory. Other sequences than lists and tuples may decode as they go."""
+    return not isinstance(masks, list | tuple) or any(map(_needs_copy, masks)) or len(set(map(device_of, masks))) > 1
+
+
 def _plane(value: Any, where: str) -> Tensor:
     plane = _tensor(value, where)
     if plane.ndim == 3 and len(plane) == 1:
@@ -147,8 +151,10 @@ def _tensor(value: Any, where: str) -> Tensor:
     )
 
 
-def _needs_copy(array: NDArray[Any]) -> bool:
-    return not array.dtype.isnative or any(stride < 0 or stride % array.itemsize for stride in array.strides)
+def _needs_copy(value: Any) -> bool:
+    if not isinstance(value, np.ndarray) or not value.itemsize:
+        return False
+    return not value.dtype.isnative or any(stride < 0 or stride % value.itemsize for stride in value.strides)
 
 
 def is_strided(value: Any) -> bool:

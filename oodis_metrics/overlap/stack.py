@@ -17,6 +17,7 @@ from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin
 from oodis_metrics.records import Ints, blocks
 
 _HIGH_BITS = 0x8080808080808080
+_LARGE_PLANE = 1 << 19
 
 
 class MaskStack(Dense):
@@ -63,9 +64,13 @@ class MaskStack(Dense):
         pixels = add_bytes(marks.astype(np.int64, copy=False))
         if not uncounted:
             return Runs(sources, index, pixels)
-        words = (batch for stack, _, own in uncounted for batch in stack._checked_words(own))
+        strays: dict[MaskStack, Tensor] = {}
+        words = (batch for stack, _, own in uncounted for batch in stack._checked_words(own, strays))
         places = np.concatenate([np.arange(part.start, part.stop) for _, part, _ in uncounted])
         pixels[places] = count_pixels(words, len(places), device)
+        if strays:
+            for stack, stray in zip(strays, torch.stack(list(strays.values())).tolist(), strict=True):
+                stack.is_binary = not stray
         present = pixels.nonzero()[0]
         return Runs(sources, index.take(present), pixels.take(present))
 
@@ -95,26 +100,34 @@ class MaskStack(Dense):
         self._has_unit_bytes = self.values.element_size() == 1 and not larger
         return self._is_words and self._has_unit_bytes
 
-    def _checked_words(self, index: Ints) -> Iterator[Tensor]:
-        """The words of the marked runs. Only those are converted, and checked for floats other than 0 and 1."""
-        stray = self.values.new_zeros(()) if self.values.is_floating_point() else None
+    def _checked_words(self, index: Ints, strays: dict[MaskStack, Tensor]) -> Iterator[Tensor]:
+        """The words of the marked runs. Only those are converted, and checked for floats other than 0 and 1.
+
+        Those make our entry in ``strays`` non-zero. It stays on the device, so that all stacks share one transfer.
+        """
         for part in blocks(0, len(index), self.batch):
             values = self.fetch(index[part])
             yield self.words(index[part], values)
-            if stray is not None:
+            if values.is_floating_point():
                 # x - x * x is zero only for 0 and 1.
-                stray.add_(values.addcmul_(values, values, value=-1).abs_().max())
-        self.is_binary = stray is None or not stray.item()
+                strays[self] = values.addcmul_(values, values, value=-1).abs_().max() + strays.get(self, 0)
 
 
-def stacked(planes: Iterable[Tensor], origin: Origin) -> Iterator[MaskStack]:
-    """Planes of one size as stacks of bounded memory."""
+def stacked(planes: Iterable[Tensor], origin: Origin, are_copies: bool = True) -> Iterator[MaskStack]:
+    """Planes of one size as stacks of bounded memory. A large one is read where it lies, which is faster."""
     group: list[Tensor] = []
-    for plane in planes:
-        if group and (len(group) * plane.nbytes >= FULL_WEIGHT or plane.dtype != group[0].dtype):
+    for number, plane in enumerate(planes):
+        is_large = plane.nbytes >= _LARGE_PLANE and plane.is_contiguous()
+        if group and (is_large or len(group) * plane.nbytes >= FULL_WEIGHT or plane.dtype != group[0].dtype):
             yield MaskStack(torch.stack(group), origin, is_copy=True)
             group = []
-        group.append(plane)
+        if is_large:
+            stack = MaskStack(plane[None], origin, are_copies)
+            # The frame's pixels weigh once, as they do for a whole stack.
+            stack.weight -= plane.numel() if number else 0
+            yield stack
+        else:
+            group.append(plane)
     if group:
         yield MaskStack(torch.stack(group), origin, is_copy=True)
 
