@@ -80,12 +80,21 @@ def _filled(pred, _):
     pred["masks"] = torch.ones_like(pred["masks"], dtype=torch.uint8)
 
 
+def _as_lists(*sides):
+    for side in sides:
+        side["masks"] = list(side["masks"])
+
+
 LARGE_FRAMES = {
     "300 bool masks": lambda share: (300 // share, {}),
     "300 float32 masks": lambda share: (300 // share, {"convert": _as(torch.float32)}),
     "300 int64 masks": lambda share: (300 // share, {"convert": _as(torch.int64)}),
     "300 uint8 masks that fill the frame": lambda share: (300 // share, {"convert": _filled}),
     "300 masks, a herd of 200 as masks": lambda share: (300 // share, {"objects": 200 // share}),
+    "300 masks, a herd of 200, both as lists": lambda share: (
+        300 // share,
+        {"objects": 200 // share, "convert": _as_lists},
+    ),
     "300 masks, a herd of 200 as a map": lambda share: (
         300 // share,
         {"objects": 200 // share, "form": "instance_map"},

@@ -6,10 +6,12 @@ import cases
 import numpy as np
 import pytest
 import torch
-from test_input_forms import MASK_FORMS, TENSOR_FORMS
+from test_input_forms import MASK_FORMS, TENSOR_FORMS, changed
 
 from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.inputs import to_records
+from oodis_metrics.inputs.batch import read_batch
+from oodis_metrics.inputs.masks import read_masks
 from oodis_metrics.options import resolve
 from oodis_metrics.overlap import boxes, runs
 from oodis_metrics.records import COLUMNS, GrowingRecords, join
@@ -82,17 +84,27 @@ def test_a_batch_of_mixed_forms_and_sizes(seed, protocol):
 @pytest.mark.parametrize("size", [(768, 1024), (701, 803)])
 def test_lists_of_large_masks_in_mixed_forms(size, iou_type):
     """Some of these are read where they lie, and others are stacked first."""
-    preds, target = synthetic.batch(3, size=size, predictions=len(TENSOR_FORMS))
-    mixed = [
-        pred | {"masks": [form(pred["masks"])[number] for number, form in enumerate(TENSOR_FORMS.values())]}
-        for pred in preds
-    ]
-    options = resolve(iou_type)
-    assert listed(to_records(mixed, target, None, options)) == listed(to_records(preds, target, None, options))
+    scenes = [synthetic.scene(seed, size, objects=len(TENSOR_FORMS), predictions=len(TENSOR_FORMS)) for seed in (0, 1)]
+    plain = [scene.prediction() for scene in scenes], [scene.target("masks") for scene in scenes]
 
-    mixed[1]["masks"][4] = torch.full(size, 0.25)
+    def as_list(masks):
+        return [form(mask[None])[0] for mask, form in zip(masks, TENSOR_FORMS.values(), strict=False)]
+
+    (preds, target), options = (changed(side, "masks", as_list) for side in plain), resolve(iou_type)
+    assert listed(to_records(preds, target, None, options)) == listed(to_records(*plain, None, options))
+
+    preds[1]["masks"][4] = torch.full(size, 0.25)
     with pytest.raises(ValueError, match=r'preds\[1\]\["masks"\] holds probabilities, from 0.25'):
-        to_records(mixed, target, None, options)
+        to_records(preds, target, None, options)
+
+
+def test_lists_of_large_masks_are_not_copied():
+    scene = synthetic.scene(0, (768, 1024), objects=3, predictions=4)
+    preds, target = (changed([side], "masks", list) for side in (scene.prediction(), scene.target("masks")))
+    (frames,) = read_masks(read_batch(preds, target, None, resolve()))
+    tables = [*(part.masks for part in frames.predictions), *frames.truth.tables]
+    given = [*preds[0]["masks"], *target[0]["masks"], target[0]["ignore"]]
+    assert [each.values.data_ptr() for table in tables for each in table.sources] == [m.data_ptr() for m in given]
 
 
 def test_a_batch_of_label_maps_with_and_without_ignore():

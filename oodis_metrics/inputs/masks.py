@@ -19,7 +19,6 @@ from oodis_metrics.inputs.sources import (
     read_in_parts,
     read_one,
     read_segments,
-    read_whole,
 )
 from oodis_metrics.overlap.label_map import LabelMap
 from oodis_metrics.overlap.masks import MaskFrames, MaskPart
@@ -32,10 +31,9 @@ _WEIGHT_OF_A_PAIR = 64
 
 
 class FrameTarget(NamedTuple):
-    objects: Source | None = None
+    sources: Sequence[Source] = ()
     instances: int = 0
-    """How many of ``objects`` are instances. The rest are void."""
-    ignore: Source | None = None
+    """How many of their regions are instances. The rest are void."""
     size: Size | None = None
     by_rows: bool = False
 
@@ -50,7 +48,7 @@ def read_masks(batch: Batch, by_rows: bool = False) -> Iterator[MaskFrames]:
         strided = by_rows or any(map(is_strided, (masks, item.get("masks"), item.get("ignore"))))
         target = read_target(batch, index, len(targets), device_of(masks), strided)
         targets.append(target)
-        weight += sum(source.weight for source in (target.objects, target.ignore) if source is not None)
+        weight += sum(source.weight for source in target.sources)
         if weight >= FULL_WEIGHT or len(targets) == _FRAMES_AT_ONCE or index + 1 == len(batch.keys):
             yield _mask_frames(batch.part(index + 1 - len(targets), index + 1), targets)
             targets, weight = [], 0
@@ -96,32 +94,24 @@ def read_target(
     batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool, has_objects: bool = True
 ) -> FrameTarget:
     """The pixels of one target, which is to be this ``frame`` of those that are measured together."""
-    objects, instances = _objects(batch, index, frame, device, by_rows) if has_objects else (None, 0)
-    size, given = None if objects is None else objects.size, batch.target.items[index].get("ignore")
-    if given is None:
-        return FrameTarget(objects, instances, None, size, by_rows)
-    ignore = read_one(given, Origin(frame, batch.target.where(index, "ignore"), by_rows), device)
-    check_size(ignore.size, size, ignore.origin.where)
-    return FrameTarget(objects, instances, ignore, ignore.size, by_rows)
+    sources, instances = _objects(batch, index, frame, device, by_rows) if has_objects else ([], 0)
+    if (given := batch.target.items[index].get("ignore")) is not None:
+        sources.append(read_one(given, Origin(frame, batch.target.where(index, "ignore"), by_rows), device))
+        check_size(sources[-1].size, sources[0].size, sources[-1].origin.where)
+    return FrameTarget(sources, instances, sources[0].size if sources else None, by_rows)
 
 
 def as_truth(targets: list[FrameTarget]) -> Truth:
     """The regions of the targets, before any of the optional keys."""
-    sources, flags = [], []
-    for objects, instances, ignore, *_ in targets:
-        if objects is not None:
-            sources.append(objects)
-            flags += [True] * instances + [False] * (len(objects) - instances)
-        if ignore is not None:
-            sources.append(ignore)
-            flags.append(False)
+    sources = [source for target in targets for source in target.sources]
+    flags = [region < target.instances for target in targets for region in range(sum(map(len, target.sources)))]
     tables, instance = list(map(checked_table, alike(sources, inf))), np.array(flags, bool)
     return Truth(tables, instance, np.zeros(len(flags), bool), ~instance, np.zeros(len(flags)))
 
 
 def _objects(
     batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool
-) -> tuple[Source | None, int]:
+) -> tuple[list[Source], int]:
     """A target's masks or label map, and how many of those regions are instances."""
     target, item = batch.target, batch.target.items[index]
     forms = [form for form in _FORMS if item.get(form) is not None]
@@ -133,11 +123,11 @@ def _objects(
         )
     value, origin = item[forms[0]], Origin(frame, target.where(index, forms[0]), by_rows)
     if forms[0] == "masks":
-        masks = read_whole(value, origin, device)
-        return masks, 0 if masks is None else len(masks)
+        count, parts = read_in_parts(value, origin, device)
+        return list(parts), count
     segments = read_segments(value, origin, device)
     if forms[0] == "instance_map":
         objects, void = label_ids.from_instance_map(segments.values, batch.options.ignore_index, origin.where)
     else:
         objects, void = label_ids.from_cityscapes_ids(segments.values, origin.where)
-    return LabelMap(segments, objects + void), len(objects)
+    return [LabelMap(segments, objects + void)], len(objects)

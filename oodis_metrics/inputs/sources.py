@@ -35,26 +35,22 @@ def checked_table(sources: Sequence[Any]) -> Table[Any]:
     return table
 
 
-def read_in_parts(masks: Any, origin: Origin) -> tuple[int, Iterator[Source]]:
-    """How many masks there are, and the masks in parts of bounded memory."""
+def read_in_parts(masks: Any, origin: Origin, device: torch.device | None = None) -> tuple[int, Iterator[Source]]:
+    """How many masks there are, and the masks in parts of bounded memory. Dense ones move to the device."""
     if _is_planes(masks):
-        return len(masks), stacked(_planes(masks, origin.where), origin, _yields_copies(masks))
-    source = read_whole(masks, origin, None)
+        device = device or device_of(masks)
+        return len(masks), stacked(_planes(masks, origin.where, device), origin, _yields_copies(masks, device))
+    source = _read_whole(masks, origin, device)
     return (0, iter([])) if source is None else (len(source), iter([source]))
 
 
-def read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Source | None:
-    """All masks as one source, which is on the device if it is dense; None for no masks."""
+def _read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Source | None:
+    """All masks as one source; None for no masks."""
     where = origin.where
     if _is_rles(masks):
         return read_rles(masks, origin)
     if isinstance(masks, SegmentMap):
         return LabelMap(Segments(_plane(masks.values, where), origin), masks.ids)
-    if is_list := _is_planes(masks):
-        planes = list(_planes(masks, where))
-        if len(dtypes := {str(plane.dtype) for plane in planes}) > 1:
-            raise TypeError(f"{where} mixes {' and '.join(sorted(dtypes))}. Give all masks one dtype.")
-        masks = torch.stack(planes) if planes else torch.empty(0)
     stack = _tensor(masks, where)
     shape = stack.shape
     if shape and not shape[0]:
@@ -68,7 +64,7 @@ def read_whole(masks: Any, origin: Origin, device: torch.device | None) -> Sourc
         }
         remedy = remedies.get(stack.ndim, "")
         raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
-    return _stack_on(device, stack, origin, is_list or _needs_copy(masks))
+    return _stack_on(device, stack, origin, _needs_copy(masks))
 
 
 def read_one(mask: Any, origin: Origin, device: torch.device | None) -> Source:
@@ -108,18 +104,18 @@ def _stack_on(device: torch.device | None, masks: Tensor, origin: Origin, is_cop
     return MaskStack(moved, origin, is_copy or moved is not masks)
 
 
-def _planes(masks: Sequence[Any], where: str) -> Iterator[Tensor]:
-    first = None
+def _planes(masks: Sequence[Any], where: str, device: torch.device | None) -> Iterator[Tensor]:
+    size = None
     for index, mask in enumerate(masks):
         plane = _plane(mask, f"{where}[{index}]")
-        first = first or ((plane.shape[0], plane.shape[1]), plane.device)
-        check_size((plane.shape[0], plane.shape[1]), first[0], f"{where}[{index}]")
-        yield plane.to(first[1])
+        size = size or (plane.shape[0], plane.shape[1])
+        check_size((plane.shape[0], plane.shape[1]), size, f"{where}[{index}]")
+        yield plane.to(device)
 
 
-def _yields_copies(masks: Sequence[Any]) -> bool:
+def _yields_copies(masks: Sequence[Any], device: torch.device | None) -> bool:
     """Whether ``_planes`` may take new memory. Other sequences than lists and tuples may decode as they go."""
-    return not isinstance(masks, list | tuple) or any(map(_needs_copy, masks)) or len(set(map(device_of, masks))) > 1
+    return not isinstance(masks, list | tuple) or any(_needs_copy(mask) or device_of(mask) != device for mask in masks)
 
 
 def _plane(value: Any, where: str) -> Tensor:
