@@ -34,8 +34,11 @@ class FrameTarget(NamedTuple):
     sources: Sequence[Source] = ()
     instances: int = 0
     """How many of their regions are instances. The rest are void."""
-    size: Size | None = None
     by_rows: bool = False
+
+    @property
+    def size(self) -> Size | None:
+        return self.sources[0].size if self.sources else None
 
 
 def read_masks(batch: Batch, by_rows: bool = False) -> Iterator[MaskFrames]:
@@ -98,7 +101,7 @@ def read_target(
     if (given := batch.target.items[index].get("ignore")) is not None:
         sources.append(read_one(given, Origin(frame, batch.target.where(index, "ignore"), by_rows), device))
         check_size(sources[-1].size, sources[0].size, sources[-1].origin.where)
-    return FrameTarget(sources, instances, sources[0].size if sources else None, by_rows)
+    return FrameTarget(sources, instances, by_rows)
 
 
 def as_truth(targets: list[FrameTarget]) -> Truth:
