@@ -47,14 +47,13 @@ class Runs(Table[Dense]):
         runs, cells, looks = self.grid.runs, shared.ravel(), []
         first_cell = (rows * len(other)).take(self.index // runs)
         for ours, theirs in self._meetings(other, (first_cell >= 0).nonzero()[0]):
-            their_index = other.index.take(theirs)
-            cell = first_cell.take(ours) + their_index // runs
+            cell = first_cell.take(ours) + other.index.take(theirs) // runs
             counts = np.minimum(self.pixels.take(ours), other.pixels.take(theirs)).astype(np.int64)
             unsure = (self.is_partial.take(ours) & other.is_partial.take(theirs)).nonzero()[0]
             counts[unsure] = 0
             np.add.at(cells, cell, counts)
             if len(unsure):
-                looks.append((self.index.take(ours.take(unsure)), their_index.take(unsure), cell.take(unsure)))
+                looks.append((ours.take(unsure), theirs.take(unsure), cell.take(unsure)))
             if sum(len(look[0]) for look in looks) >= _LOOKS_AT_ONCE:
                 self._add_second_looks(other, looks, cells)
                 looks = []
@@ -91,36 +90,36 @@ class Runs(Table[Dense]):
                 yield _joined_columns(layers)
 
     def _add_second_looks(self, other: Runs, looks: list[tuple[Ints, Ints, Ints]], cells: Ints) -> None:
-        """Read pairs of pieces again, given by their indices, and add the pixels that they share to their cells."""
+        """Read pairs of pieces again, and add the pixels that they share to their cells.
+
+        Ours are first copied to one place, so that the steps grow with the sources and not with their pairs.
+        """
         ours, theirs, cell = _joined_columns(looks)
-        sources = (self.source * len(other.sources)).take(ours // self.grid.runs)
-        sources += other.source.take(theirs // self.grid.runs)
-        # NumPy sorts narrow integers in one pass.
-        sources = sources.astype(np.min_scalar_type(len(self.sources) * len(other.sources)))
-        order = sources.argsort(kind="stable")
-        sources, ours, theirs = sources.take(order), ours.take(order), theirs.take(order)
-        cuts = (sources[1:] != sources[:-1]).nonzero()[0] + 1
+        is_wanted = np.zeros(len(self.index), bool)
+        is_wanted[ours] = True
+        wanted, slot = self.index[is_wanted], is_wanted.cumsum().take(ours) - 1
+        order = (slot // _PIECES_AT_ONCE * len(other.index) + theirs).argsort(kind="stable")
+        slot, their_index = slot.take(order), other.index.take(theirs.take(order))
+        cuts = [0, *np.bincount(slot // _PIECES_AT_ONCE).cumsum().tolist()]
 
         def common() -> Iterator[Tensor]:
-            for first, end in pairwise([0, *cuts.tolist(), len(order)]):
-                our_number, their_number = divmod(int(sources[first]), len(other.sources))
-                (a, a_start), (b, b_start) = self._source(our_number), other._source(their_number)
-                for part in blocks(first, end, min(a.batch, b.batch)):
-                    yield a.words(ours[part] - a_start).bitwise_and_(b.words(theirs[part] - b_start, trim=False))
+            for block, (first, end) in zip(blocks(0, len(wanted), _PIECES_AT_ONCE), pairwise(cuts), strict=True):
+                held, rows = self._all_words(wanted[block]), upload(slot[first:end] - block.start, self.device)
+                for part, words in other._words(their_index[first:end], trim=False):
+                    yield words.bitwise_and_(held.index_select(0, rows[part]))
 
         np.add.at(cells, cell.take(order), count_pixels(common(), len(order), self.device).astype(np.int64))
 
-    def _source(self, number: int) -> tuple[Dense, int]:
-        """A source, and the index at which its pieces start."""
-        return self.sources[number], self.firsts[number] * self.grid.runs
-
-    def _words(self, index: Ints) -> Iterator[tuple[slice, Tensor]]:
+    def _words(self, index: Ints, trim: bool = True) -> Iterator[tuple[slice, Tensor]]:
         """The words of the pieces with these rising indices, in batches."""
-        cuts = index.searchsorted(np.multiply(self.firsts, self.grid.runs)).tolist()
-        for number, (first, end) in enumerate(pairwise(cuts)):
-            source, start = self._source(number)
+        firsts = [first * self.grid.runs for first in self.firsts]
+        cuts = index.searchsorted(firsts).tolist()
+        for source, start, (first, end) in zip(self.sources, firsts, pairwise(cuts), strict=False):
             for part in blocks(first, end, source.batch):
-                yield part, source.words(index[part] - start)
+                yield part, source.words(index[part] - start, trim=trim)
+
+    def _all_words(self, index: Ints) -> Tensor:
+        return torch.cat([words for _, words in self._words(index)])
 
     def signatures(self, regions: Ints) -> Ints:
         """Where each region's first pixel lies, its last, and those at equal counts between them."""
@@ -128,7 +127,7 @@ class Runs(Table[Dense]):
         rank, running = (starts(self.areas)[regions, None] + steps).ravel(), self.pixels.cumsum(dtype=np.int64)
         piece = running.searchsorted(rank, "right")
         index = self.index.take(piece)
-        flags = torch.cat([words for _, words in self._words(index)]).cpu().numpy().view(bool)
+        flags = self._all_words(index).cpu().numpy().view(bool)
         # The set pixels of all fetched pieces are listed end to end, and counted back from each piece's last.
         found = flags.ravel().nonzero()[0].take(self.pixels.take(piece).cumsum() - (running.take(piece) - rank))
         places: Ints = self.grid.start(index % self.grid.runs) + found % flags.shape[1]
