@@ -98,9 +98,11 @@ def test_lists_of_large_masks_in_mixed_forms(size, iou_type):
         to_records(preds, target, None, options)
 
 
-def test_lists_of_large_masks_are_not_copied():
+@pytest.mark.parametrize("form", ["bool", "column-major"])
+def test_lists_of_large_masks_are_not_copied(form):
     scene = synthetic.scene(0, (768, 1024), objects=3, predictions=4)
-    preds, target = (changed([side], "masks", list) for side in (scene.prediction(), scene.target("masks")))
+    sides = scene.prediction(), scene.target("masks")
+    preds, target = (changed([side], "masks", lambda masks: list(TENSOR_FORMS[form](masks))) for side in sides)
     (frames,) = read_masks(read_batch(preds, target, None, resolve()))
     tables = [*(part.masks for part in frames.predictions), *frames.truth.tables]
     given = [*preds[0]["masks"], *target[0]["masks"], target[0]["ignore"]]

@@ -111,3 +111,15 @@ def test_calls_do_not_grow_with_masks_or_objects(form, iou_type):
             cases.filled(preds, on_device([scene.target()]), iou_type=iou_type)
         calls.append(device.calls)
     assert calls[0] == calls[1]
+
+
+def test_calls_grow_with_two_lists_and_not_with_their_pairs():
+    calls = []
+    for count in (10, 40):
+        masks = torch.zeros(count, 512, 1024, dtype=torch.bool)
+        masks[:, 9, :20] = True
+        with PretendedDevice() as device:
+            planes = list(masks.to(DEVICE))
+            cases.filled([{"masks": planes, "scores": torch.ones(count)}], [{"masks": planes}])
+        calls.append(device.calls)
+    assert calls[1] <= 4 * calls[0]

@@ -117,7 +117,7 @@ def stacked(planes: Iterable[Tensor], origin: Origin, are_copies: bool = True) -
     """Planes of one size as stacks of bounded memory. A large one is read where it lies, which is faster."""
     group: list[Tensor] = []
     for number, plane in enumerate(planes):
-        is_large = plane.nbytes >= _LARGE_PLANE and plane.is_contiguous()
+        is_large = plane.nbytes >= _LARGE_PLANE and _is_better_in_place(plane, origin)
         if group and (is_large or len(group) * plane.nbytes >= FULL_WEIGHT or plane.dtype != group[0].dtype):
             yield MaskStack(torch.stack(group), origin, is_copy=True)
             group = []
@@ -130,6 +130,11 @@ def stacked(planes: Iterable[Tensor], origin: Origin, are_copies: bool = True) -
             group.append(plane)
     if group:
         yield MaskStack(torch.stack(group), origin, is_copy=True)
+
+
+def _is_better_in_place(plane: Tensor, origin: Origin) -> bool:
+    # Column-major planes, such as pycocotools decodes, are slow to copy. They can be read only in a grid of rows.
+    return plane.is_contiguous() or (plane.stride(0) == 1 and grid_of(*plane.shape, origin.by_rows).height > 1)
 
 
 def _highest_byte(runs: Tensor) -> Tensor:
