@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oodis_metrics.inputs.batch import Batch
-from oodis_metrics.inputs.columns import BothSides, Side
+from oodis_metrics.inputs.columns import BothSides, Side, is_within, lowest
 from oodis_metrics.overlap.boxes import BoxBatch
 from oodis_metrics.records import Bools, Floats
 
@@ -73,16 +73,17 @@ def _boxes(batch: Batch, side: Side) -> tuple[Floats, list[int]]:
         if hasattr(item["boxes"], "canvas_size") and (own := item["boxes"].format.name.lower()) != box_format:
             raise ValueError(f'{side.where(index, "boxes")} are {own}, not {box_format}. Set `box_format="{own}"`.')
     boxes = given.T.astype(np.float64, order="C")
-    if not np.abs(boxes).max(initial=0) < MAX_COORDINATE:
+    if not is_within(boxes, MAX_COORDINATE):
         bad = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
         raise side.refuse("boxes", counts, bad, given, "Boxes must be finite pixel coordinates: filter these out.")
+    corner, extent = boxes[:2], boxes[2:]
     if box_format == "xyxy":
-        boxes[2:] -= boxes[:2]
+        extent -= corner
     elif box_format == "cxcywh":
-        boxes[:2] -= boxes[2:] / 2
-    if boxes[2:].min(initial=0) < 0:
+        corner -= extent / 2
+    if lowest(extent) < 0:
         remedy = f"Read as {box_format}, it has a negative width or height. Set `box_format` to the boxes' format."
-        raise side.refuse("boxes", counts, (boxes[2:] < 0).any(axis=0), given, remedy)
+        raise side.refuse("boxes", counts, (extent < 0).any(axis=0), given, remedy)
     return boxes, counts
 
 

@@ -102,7 +102,7 @@ class Side:
     def scores(self) -> tuple[Floats, list[int]]:
         scores, counts = self.column("scores")
         scores = scores.astype(np.float64, copy=False)
-        if np.count_nonzero(np.isfinite(scores)) < len(scores):
+        if not is_within(scores, np.inf):
             remedy = "Scores must be finite: look for an overflow in the model, or filter these predictions out."
             raise self.refuse("scores", counts, ~np.isfinite(scores), scores, remedy)
         return scores, counts
@@ -147,6 +147,16 @@ def _joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[A
         except (AttributeError, RuntimeError, TypeError, ValueError):
             pass
     return None
+
+
+def is_within(values: Floats, limit: float) -> bool:
+    """Whether no value is NaN, and none reaches the limit on either side of zero."""
+    return -limit < lowest(values) and (not values.size or values.item(values.argmax()) < limit)
+
+
+def lowest(values: Floats) -> float:
+    """NaN if any value is, and 0 of none. On a batch, ``min`` takes several times as long as ``argmin``."""
+    return values.item(values.argmin()) if values.size else 0.0
 
 
 def as_array(value: Any) -> NDArray[Any]:
