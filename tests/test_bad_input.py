@@ -92,6 +92,7 @@ BAD_BOXES = [
         r'preds\[1\]\["boxes"\]\[1\] is \[0.0, 0.0, nan, 5.0\].*finite',
     ),
     ("target", {"boxes": boxes(0, 0, torch.inf, 5)}, r'target\[1\]\["boxes"\]\[1\].*finite'),
+    ("target", {"boxes": boxes(-1e16, 0, 5, 5)}, r'target\[1\]\["boxes"\]\[1\].*finite'),
     ("preds", {"boxes": boxes(9, 9, 5, 5)}, r'preds\[1\]\["boxes"\]\[1\].*negative width.*box_format'),
     ("preds", {"boxes": torch.ones(3, 5)}, r"has shape \(3, 5\).*\(N, 4\)"),
     ("preds", {"boxes": torch.ones(4)}, r"has shape \(4,\)"),

@@ -207,3 +207,12 @@ def test_a_long_epoch_goes_on_after_compute_and_after_its_state_is_read():
             assert len(*metric.metric_state.values()) == 1
         expected = cases.score(preds[: first + 100], target[: first + 100], iou_type="bbox")
         assert cases.floats(metric.compute()) == expected
+
+
+def test_cutoffs_of_so_many_predictions_that_a_full_block_would_overflow():
+    scores = np.random.default_rng(0).random((2000, 1200))
+    preds = [{"boxes": np.zeros((1200, 4)), "scores": row} for row in scores]
+    options = resolve("bbox")
+    ranked = ranking.Ranking(to_records(preds, [{"boxes": []}] * len(preds), None, options), options)
+    assert ranking._FRAMES_AT_ONCE * len(ranked) > 2**31
+    assert np.array_equal(ranked.cutoffs, np.sort(ranked.position.reshape(scores.shape))[:, [1, 10, 100]].T)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from oodis_metrics.options import Options
 from oodis_metrics.records import Bools, Floats, Ints, Records, blocks, starts
 
 _FRAMES_AT_ONCE = 1024
+_INT32_MAX = (1 << 31) - 1
 
 
 class Ranking:
@@ -61,10 +61,10 @@ class Ranking:
         """For each k and frame, the position before which its k best predictions lie, and no other of its own."""
         counts, limits = self.records.prediction_count, self.options.max_detection_thresholds
         cutoffs, firsts = np.full((len(limits), len(counts)), len(self)), starts(counts)
-        dtype: Any = np.int32 if _FRAMES_AT_ONCE * len(self) < 1 << 31 else np.int64
-        for block in blocks(0, len(counts), _FRAMES_AT_ONCE):
+        # Frame and position share one int32, which sorts twice as fast as an int64.
+        for block in blocks(0, len(counts), min(_FRAMES_AT_ONCE, _INT32_MAX // max(1, len(self)))):
             first = firsts[block.start]
-            offsets = np.arange(len(counts[block]), dtype=dtype) * len(self)
+            offsets = np.arange(len(counts[block]), dtype=np.int32) * len(self)
             by_frame = offsets.repeat(counts[block])
             by_frame += self.position[first : first + len(by_frame)]
             by_frame.sort()
