@@ -25,21 +25,20 @@ def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints]:
 
     A string that ends with an unset run gets an empty set one after it.
     """
-    runs, counts, is_padded = _numbers(strings)
-    firsts = starts(counts)
+    pairs, counts, is_padded = _numbers(strings)
+    # A row of unset runs and one of set runs, since NumPy adds along contiguous memory several times as fast.
+    runs, firsts = pairs.T.astype(np.int64, order="C"), starts(counts)
     # The third number becomes a difference too, and each string's first two a difference to the string before.
     long = firsts[counts > 1]
-    runs[long + 1, 0] -= runs[long, 0]
-    runs[firsts[1:]] -= np.add.reduceat(runs, firsts)[:-1]
-    runs.cumsum(axis=0, out=runs)
+    runs[0, long + 1] -= runs[0, long]
+    runs[:, firsts[1:]] -= np.add.reduceat(runs, firsts, axis=1)[:, :-1]
+    runs.cumsum(axis=1, out=runs)
     lasts = firsts + counts - 1
-    runs[lasts[is_padded], 1] = 0
-    if runs.min() < 0:
+    runs[1, lasts[is_padded]] = 0
+    ends = (runs[0] + runs[1]).cumsum()
+    if runs.min() < 0 or (ends[lasts] != pixels.cumsum()).any():
         raise DamagedRle
-    spans = runs.cumsum().reshape(-1, 2)
-    if (spans[lasts, 1] != pixels.cumsum()).any():
-        raise DamagedRle
-    return spans, counts
+    return np.stack([ends - runs[1], ends], axis=1), counts
 
 
 def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
@@ -54,7 +53,7 @@ def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
     lower_counts = lower.searchsorted(pads) - lower.searchsorted(pads - lengths)
     counts = lengths - lower_counts
     is_last[pads] = is_padded = (counts & 1).astype(bool)
-    numbers = ((digits.compress(is_last).view(np.int8) ^ 16) - 16).astype(np.int64)
+    numbers = ((digits[is_last].view(np.int8) ^ 16) - 16).astype(np.int32)
 
     # Few numbers have lower digits. Each round appends one more to those that do.
     highest = (digits[1:].take(lower) < 32).nonzero()[0]
