@@ -1,5 +1,7 @@
 """Bad input is named, with a remedy, and changes nothing."""
 
+import subprocess
+import sys
 from enum import Enum
 
 import cases
@@ -210,3 +212,16 @@ def test_damaged_rles_are_refused_or_are_other_valid_masks():
             accepted += 1
             assert ours == cases.score([{"masks": coco_mask.decode(rle)[None], "scores": [1.0]}], target)
     assert 0 < accepted < 1500
+
+
+def test_runs_that_would_overrun_the_buffer_of_pycocotools_are_refused():
+    """In a process of its own, which the damaged heap would abort."""
+    script = """
+import pytest
+from oodis_metrics.functional import oodis_instance_ap
+
+rle = {"size": [8, 8], "counts": [20_000_000, 20_000_000, 20_000_000, 60_000_000]}
+with pytest.raises(ValueError, match="is no RLE"):
+    oodis_instance_ap([{"masks": [rle] * 5000, "scores": [1.0] * 5000}], [{"masks": []}])
+"""
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

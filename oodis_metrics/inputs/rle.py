@@ -50,7 +50,9 @@ def _compressed(counts: Any, size: tuple[int, int]) -> bytes:
     if isinstance(counts, str):
         return counts.encode(errors="replace")
     runs = counts.tolist() if hasattr(counts, "tolist") else counts
-    if not (isinstance(runs, list | tuple) and runs and all(is_integer(run) and 0 <= run < MAX_PIXELS for run in runs)):
+    are_runs = isinstance(runs, list | tuple) and all(is_integer(run) and run >= 0 for run in runs)
+    # pycocotools writes past its buffer if all runs are huge, so the sum cannot wait for the decoder's check.
+    if not are_runs or sum(map(int, runs)) != size[0] * size[1]:
         return b""
     return bytes(coco_mask.frPyObjects({"size": size, "counts": runs}, *size)["counts"])
 
