@@ -10,11 +10,14 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from oodis_metrics import OoDISInstanceAP, synthetic
+from oodis_metrics.inputs import to_records
 from oodis_metrics.inputs.rle import read_rles
+from oodis_metrics.options import resolve
 from oodis_metrics.overlap.label_map import LabelMap, Segments
 from oodis_metrics.overlap.masks import add_shared_pixels
 from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import Origin, table_of
+from oodis_metrics.packing import pack
 
 ORIGIN = Origin(0, "masks")
 BY_ROWS = Origin(0, "masks", by_rows=True)
@@ -296,3 +299,23 @@ def test_inputs_are_neither_changed_nor_kept(iou_type):
         for value in pred.values():
             value.zero_()
     assert cases.floats(metric.compute()) == cases.score(before, target, iou_type=iou_type)
+
+
+def with_empty_runs(masks, rng):
+    rles = uncompressed(masks)
+    for rle in rles:
+        edges = np.cumsum(rle["counts"])
+        idle = rng.choice([0, edges[-1], *edges, *rng.integers(edges[-1], size=4)], rng.integers(30)).repeat(2)
+        rle["counts"] = np.diff(np.sort([0, *edges, *idle])).tolist() + [0] * rng.integers(2)
+    return rles
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "coco"}, {"iou_type": "bbox"}], ids=str)
+def test_empty_runs_in_rles_change_nothing(options):
+    rng = np.random.default_rng(0)
+    preds, target = cases.coco_frames(2, "masks", count=10, ignore=True)
+    packed = []
+    for encode in (cases.to_rles, lambda masks: with_empty_runs(masks, rng)):
+        rles = changed(changed(target, "masks", encode), "ignore", lambda plane, f=encode: f(plane[None])[0])
+        packed.append(pack(to_records(changed(preds, "masks", encode), rles, None, resolve(**options))))
+    assert packed[0] == packed[1]

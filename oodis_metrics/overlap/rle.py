@@ -55,6 +55,11 @@ class Rles(Source):
     def plane(self, region: int) -> Tensor:
         return torch.from_numpy(coco_mask.decode(self.as_dict(region))).view(torch.bool)
 
+    def tidy(self, region: int) -> bytes:
+        """Encode a region again, without the empty runs on which a merge in pycocotools may hang."""
+        (self.strings[region],) = self.encode(self.size, [self.plane(region)], self.origin).strings
+        return self.strings[region]
+
     @classmethod
     def table(cls, sources: Sequence[Rles]) -> Spans:
         return Spans(sources)
@@ -68,7 +73,10 @@ class Spans(Table[Rles]):
         self._strings = list(chain.from_iterable(source.strings for source in sources))
         pixels = np.array([math.prod(source.size) for source in sources]).take(self.source)
         self._origins = starts(pixels)
-        self._spans, self._counts = decode(self._strings, pixels)
+        self._spans, self._counts, untidy = decode(self._strings, pixels)
+        for region in untidy:
+            source, number = self.locate(region)
+            self._strings[region] = source.tidy(number)
         self._firsts = starts(self._counts)
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)

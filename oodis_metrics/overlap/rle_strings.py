@@ -20,10 +20,11 @@ class DamagedRle(ValueError):
     """pycocotools trusts its input, and loops for ever on runs that do not fill the frame."""
 
 
-def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints]:
+def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints, list[int]]:
     """Start and end of each set run, with frames of so many ``pixels`` end to end, and each string's number of them.
 
-    A string that ends with an unset run gets an empty set one after it.
+    A string that ends with an unset run gets an empty set one after it. Last come the strings that have empty runs
+    of their own, other than a first one.
     """
     pairs, counts, is_padded = _numbers(strings)
     # A row of unset runs and one of set runs, since NumPy adds along contiguous memory several times as fast.
@@ -34,11 +35,16 @@ def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints]:
     runs[:, firsts[1:]] -= np.add.reduceat(runs, firsts, axis=1)[:, :-1]
     runs.cumsum(axis=1, out=runs)
     lasts = firsts + counts - 1
-    runs[1, lasts[is_padded]] = 0
+    runs[1, pads := lasts[is_padded]] = 0
     ends = (runs[0] + runs[1]).cumsum()
-    if runs.min() < 0 or (ends[lasts] != pixels.cumsum()).any():
+    spans = np.stack([ends - runs[1], ends], axis=1)
+    # The runs that may be empty are made odd, which keeps their signs.
+    runs[0, firsts] |= 1
+    runs[1, pads] = 1
+    shortest = runs.min()
+    if shortest < 0 or (ends[lasts] != pixels.cumsum()).any():
         raise DamagedRle
-    return np.stack([ends - runs[1], ends], axis=1), counts
+    return spans, counts, [] if shortest else (np.minimum.reduceat(runs.min(axis=0), firsts) == 0).nonzero()[0].tolist()
 
 
 def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
