@@ -55,10 +55,9 @@ class Rles(Source):
     def plane(self, region: int) -> Tensor:
         return torch.from_numpy(coco_mask.decode(self.as_dict(region))).view(torch.bool)
 
-    def tidy(self, region: int) -> bytes:
+    def tidy(self, region: int) -> None:
         """Encode a region again, without the empty runs on which a merge in pycocotools may hang."""
         (self.strings[region],) = self.encode(self.size, [self.plane(region)], self.origin).strings
-        return self.strings[region]
 
     @classmethod
     def table(cls, sources: Sequence[Rles]) -> Spans:
@@ -70,19 +69,18 @@ class Spans(Table[Rles]):
 
     def __init__(self, sources: Sequence[Rles]) -> None:
         super().__init__(sources)
-        self._strings = list(chain.from_iterable(source.strings for source in sources))
+        strings = list(chain.from_iterable(source.strings for source in sources))
         pixels = np.array([math.prod(source.size) for source in sources]).take(self.source)
         self._origins = starts(pixels)
-        self._spans, self._counts, untidy = decode(self._strings, pixels)
-        for region in untidy:
-            source, number = self.locate(region)
-            self._strings[region] = source.tidy(number)
+        self._spans, self._counts, untidy = decode(strings, pixels)
+        for source, number in map(self.locate, untidy):
+            source.tidy(number)
         self._firsts = starts(self._counts)
         self._lengths = self._spans[:, 1] - self._spans[:, 0]
         self.areas = np.add.reduceat(self._lengths, self._firsts)
 
     def signatures(self, regions: Ints) -> Ints:
-        return np.array([[zlib.crc32(self._strings[region])] for region in regions.tolist()])
+        return np.array([[zlib.crc32(rles.strings[number])] for rles, number in map(self.locate, regions.tolist())])
 
     @cached_property
     def _extents(self) -> Ints:

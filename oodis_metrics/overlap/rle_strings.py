@@ -44,7 +44,8 @@ def decode(strings: list[bytes], pixels: Ints) -> tuple[Ints, Ints, list[int]]:
     shortest = runs.min()
     if shortest < 0 or (ends[lasts] != pixels.cumsum()).any():
         raise DamagedRle
-    return spans, counts, [] if shortest else (np.minimum.reduceat(runs.min(axis=0), firsts) == 0).nonzero()[0].tolist()
+    untidy = [] if shortest else (np.minimum.reduceat(runs.min(axis=0), firsts) == 0).nonzero()[0].tolist()
+    return spans, counts, untidy
 
 
 def _numbers(strings: list[bytes]) -> tuple[Ints, Ints, Bools]:
