@@ -33,11 +33,15 @@ class Png:
             raise FileError(f"{self.where}: has {shown(self.size)} pixels, over the limit of {MAX_PIXELS:,}.")
 
     def label(self) -> NDArray[Any]:
-        """``(H, W)`` ids."""
+        """The `(H, W)` values of a label."""
         pixels = self._channels()
-        if pixels.shape[2] > 1:
-            raise FileError(f"{self.where}: is a colour image. A label is a 16-bit greyscale PNG of instance ids.")
-        return pixels[..., 0]
+        if self._image.mode == "P":
+            return self._palette_label(pixels[..., 0])
+        # OpenCV saves a label that it has read with its default flags as three equal channels.
+        has_alpha = pixels.shape[2] % 2 == 0
+        if any((pixels[..., 0] != pixels[..., channel]).any() for channel in range(1, pixels.shape[2] - has_alpha)):
+            raise FileError(f"{self.where}: is a colour image. A label is a greyscale PNG of ids.")
+        return np.ascontiguousarray(pixels[..., 0], np.uint8 if pixels.dtype == bool else None)
 
     def mask(self) -> NDArray[Any]:
         """``(H, W)``, non-zero on the mask: where a grey value is, or where a colour is not black."""
@@ -61,11 +65,30 @@ class Png:
             self._image.info.pop("transparency", None)
             return np.array_equal(np.asarray(self._image.convert("L")) != 0, mask != 0)
 
-    def _palette_mask(self, indices: NDArray[Any]) -> NDArray[Any]:
+    def _palette(self) -> NDArray[np.uint8]:
+        """The `(256, 3)` colours."""
         palette = np.zeros(256 * 3, np.uint8)
         given = (self._image.getpalette() or [])[: len(palette)]
         palette[: len(given)] = given
-        is_coloured = palette.reshape(-1, 3).max(axis=1) > 0
+        return palette.reshape(-1, 3)
+
+    def _palette_label(self, indices: NDArray[Any]) -> NDArray[Any]:
+        """A palette mostly just colours the values. But a PNG optimiser renumbers them, and keeps them as greys."""
+        palette, used = self._palette(), np.bincount(indices.ravel()).nonzero()[0]
+        greys = palette[used, 0]
+        are_grey = (palette[used] == greys[:, None]).all() and len(set(greys)) == len(greys)
+        if not are_grey or not set(greys) <= {0, 1, 2, 255} or not greys.any() or (greys == used).all():
+            return indices
+        if set(greys) <= {0, 255}:
+            raise FileError(
+                f"{self.where}: has a black and white palette, in which white may be the anomaly or void. "
+                "Save the label as greyscale, with 0 for inliers, 1 for anomalies and 255 for void."
+            )
+        values: NDArray[Any] = palette[indices, 0]
+        return values
+
+    def _palette_mask(self, indices: NDArray[Any]) -> NDArray[Any]:
+        is_coloured = self._palette().max(axis=1) > 0
         mask: NDArray[Any] = is_coloured[indices]
         if mask.all() and _varies(indices):
             raise self._ambiguous("has several colours but no black background")

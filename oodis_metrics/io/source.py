@@ -67,6 +67,11 @@ class Source:
     def where(self, name: str) -> str:
         return str(self.path) if self._is_single else f"{self.path}/{name}"
 
+    def full_path(self, name: str) -> str:
+        """The absolute path with forward slashes, for what the folders above the source say of a file."""
+        path = Path(os.path.abspath(self.path)).as_posix()  # noqa: PTH100
+        return path if self._is_single else f"{path}/{name}"
+
     def read(self, name: str, limit: int) -> bytes:
         file, where = self._files[name], self.where(name)
         with reading(where, "a file"):
