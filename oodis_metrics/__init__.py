@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from oodis_metrics import functional, synthetic
-    from oodis_metrics.evaluation import Evaluation
+    from oodis_metrics.evaluation import Evaluation, InstanceEvaluation
     from oodis_metrics.inputs import Prediction, Target
-    from oodis_metrics.metric import OoDISInstanceAP
+    from oodis_metrics.metrics.instance import OoDISInstanceAP
 
-__all__ = ["Evaluation", "OoDISInstanceAP", "Prediction", "Target", "functional", "synthetic"]
+__all__ = ["Evaluation", "InstanceEvaluation", "OoDISInstanceAP", "Prediction", "Target", "functional", "synthetic"]
 
-_HOMES = {"Evaluation": "evaluation", "OoDISInstanceAP": "metric", "Prediction": "inputs", "Target": "inputs"}
+_HOMES = {
+    "Evaluation": "evaluation",
+    "InstanceEvaluation": "evaluation",
+    "OoDISInstanceAP": "metrics.instance",
+    "Prediction": "inputs",
+    "Target": "inputs",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any
 from oodis_metrics.tables import comparison_table, printable, score_table
 
 if TYPE_CHECKING:
-    from oodis_metrics.evaluation import Evaluation
+    from oodis_metrics.evaluation import InstanceEvaluation
     from oodis_metrics.io.frames import Task
     from oodis_metrics.io.source import Source
 
@@ -135,7 +135,7 @@ def _verify(args: argparse.Namespace) -> int:
     return 1 if faults else 0
 
 
-def _score(task: Task, labels: Source) -> Evaluation:
+def _score(task: Task, labels: Source) -> InstanceEvaluation:
     from oodis_metrics.io.scoring import score
 
     evaluation = score(task, labels, sys.stderr.isatty())

@@ -12,8 +12,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from oodis_metrics.options import Options, differences
-from oodis_metrics.packing import Buffer, seal, unpack, unseal
-from oodis_metrics.records import Records, join_ranks
+from oodis_metrics.records.packing import Buffer, seal, unpack, unseal
+from oodis_metrics.records.table import AnyRecords
 
 Gather = Callable[..., list[Tensor]]
 
@@ -52,22 +52,29 @@ def exchange(
     gather: Gather | None = None,
 ) -> list[tuple[dict[str, Any], memoryview]]:
     """Every rank's header and content. The message is never empty, so all ranks take the same steps."""
-    message = to_tensor(seal(header, buffers)).to(_transport(group, device))
-    return [unseal(to_buffer(received)) for received in (gather or _gather)(message, group=group)]
+    # Gloo fills the received tensors in a thread of its own, which older torch forbids for those of inference mode.
+    with torch.inference_mode(False):
+        message = to_tensor(seal(header, buffers)).to(_transport(group, device))
+        return [unseal(to_buffer(received))[:2] for received in (gather or _gather)(message, group=group)]
 
 
 def gather_records(
-    buffers: list[Buffer], options: Options, device: torch.device, group: Any, gather: Gather | None
-) -> Records:
-    """The records of all ranks. Every rank sees the same messages, so all raise or none does."""
+    kind: type[AnyRecords],
+    buffers: list[Buffer],
+    options: Options,
+    device: torch.device,
+    group: Any,
+    gather: Gather | None,
+) -> list[AnyRecords]:
+    """The records of each rank. Every rank sees the same messages, so all raise or none does."""
     messages = exchange(options.as_json(), buffers, device, group, gather)
     for rank, (header, _) in enumerate(messages):
-        if differing := differences(messages[0][0], header):
+        if differing := differences(messages[0][0], header, messages[0][0]):
             raise ValueError(
                 f"The metric has different options on rank 0 and rank {rank}: {differing}. "
                 "Construct it with the same options on every rank."
             )
-    return join_ranks([unpack([content]) for _, content in messages], options.deduplicate)
+    return [unpack(kind, [content]) for _, content in messages]
 
 
 def _gather(message: Tensor, group: Any) -> list[Tensor]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.records import Floats, Ints
+from oodis_metrics.arrays import Floats, Ints
 
 VOID = 255
 _HORIZON = 0.35

@@ -188,7 +188,7 @@ def test_tight_boxes_need_masks_of_the_targets_size(form):
 def test_bad_options(options):
     with pytest.raises(ValueError, match=list(options)[-1]):
         OoDISInstanceAP(**options)
-    with pytest.raises(ValueError, match=list(options)[-1]):
+    with pytest.raises(TypeError if "class_metrics" in options else ValueError, match=list(options)[-1]):
         oodis_instance_ap([], [], **options)
 
 

@@ -12,12 +12,12 @@ from pycocotools import mask as coco_mask
 from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.inputs import to_records
 from oodis_metrics.inputs.rle import read_rles
-from oodis_metrics.options import resolve
+from oodis_metrics.options import instance_options
 from oodis_metrics.overlap.label_map import LabelMap, Segments
 from oodis_metrics.overlap.masks import add_shared_pixels
 from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import Origin, table_of
-from oodis_metrics.packing import pack
+from oodis_metrics.records.packing import pack
 
 ORIGIN = Origin(0, "masks")
 BY_ROWS = Origin(0, "masks", by_rows=True)
@@ -317,5 +317,5 @@ def test_empty_runs_in_rles_change_nothing(options):
     packed = []
     for encode in (cases.to_rles, lambda masks: with_empty_runs(masks, rng)):
         rles = changed(changed(target, "masks", encode), "ignore", lambda plane, f=encode: f(plane[None])[0])
-        packed.append(pack(to_records(changed(preds, "masks", encode), rles, None, resolve(**options))))
+        packed.append(pack(to_records(changed(preds, "masks", encode), rles, None, instance_options(**options))))
     assert packed[0] == packed[1]

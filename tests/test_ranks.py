@@ -98,7 +98,7 @@ def test_which_repeats_count(ranks):
 
 
 @pytest.mark.parametrize("form", ["masks", "rle", "instance_map", "boxes"])
-def test_the_same_id_with_an_object_elsewhere_is_another_frame(ranks, form):
+def test_the_same_id_with_an_object_elsewhere_is_refused(ranks, form):
     def frame(x):
         mask = torch.from_numpy(cases.rectangle((32, 64), x, 4, 8, 8))
         forms = {
@@ -109,7 +109,18 @@ def test_the_same_id_with_an_object_elsewhere_is_another_frame(ranks, form):
         }
         return [{"masks": [], "boxes": [], "scores": []}], [{form.replace("rle", "masks"): forms[form], "image_id": 0}]
 
-    assert count_frames(ranks, [frame(0), frame(8), frame(8)], iou_type="bbox" if form == "boxes" else "segm") == 2
+    options = {"iou_type": "bbox" if form == "boxes" else "segm"}
+    assert count_frames(ranks, [frame(8)] * 3, **options) == 1
+    assert ranks.run(3, refuse_the_ids, [frame(0), frame(8), frame(8)], options) == [1] * 3
+
+
+def refuse_the_ids(rank, world, shards, options):
+    """The frames that this rank still holds after the refusal."""
+    metric = cases.filled(*shards[rank], batch=2, **options)
+    with pytest.raises(ValueError, match=r"two different ground truths.*deduplicate=False"):
+        metric.compute()
+    metric.sync_on_compute = False
+    return len(metric.evaluate())
 
 
 def miss_an_id(rank, world):
@@ -131,12 +142,12 @@ def fail_and_go_on(rank, world):
     with pytest.raises(ValueError, match=r"rank 0 and rank 2: min_area is 10\.0 against 50\.0"):
         differing.compute()
     differing.reset()
-    metric = OoDISInstanceAP(dataset_weights={"a": 1})
-    metric.update(*frames, dataset="typo" if rank else "a")
+    metric = OoDISInstanceAP(dataset_weights={"a": 1, "typo": 1})
+    metric.update(*frames, dataset="a")
     with pytest.raises(ValueError, match="typo"):
         metric.compute()
     metric.reset()
-    metric.update(*frames, dataset="a")
+    metric.update(*frames, dataset="typo" if rank else "a")
     return metric.compute()["frames"].item()
 
 

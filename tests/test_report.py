@@ -16,7 +16,7 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from oodis_metrics import synthetic
-from oodis_metrics.options import resolve
+from oodis_metrics.options import instance_options
 from oodis_metrics.report import plot_curves, plot_errors, plot_frame, plot_recall_by_size
 from oodis_metrics.report.outlines import view_frame
 from oodis_metrics.report.style import YELLOW, encoded
@@ -95,7 +95,7 @@ def test_an_overlay_puts_each_kind_in_its_place(options):
 
     pred = {"masks": list(masks(999, 0, 160, 80, 40)), "scores": [1, 1, 0.2, 0.3, 0.9], "labels": [0, 0, 1, 1, 1]}
     target = {"masks": masks(0, 40, 120), "labels": [0, 1, 1], "ignore": masks(160)[0]}
-    view = view_frame(pred, target, resolve(anomaly_labels=1, **options))
+    view = view_frame(pred, target, instance_options(anomaly_labels=1, **options))
     places = {kind: [outline.box[0] for outline in outlines] for kind, outlines in view.outlines.items()}
     assert places == {"hit": [40], "false alarm": [80], "miss": [120], "dropped": [160]}
     assert np.array_equal(view.ignore, target["ignore"])
@@ -111,7 +111,7 @@ def test_a_missed_object_of_20_pixels_can_be_seen():
 
 def test_images_in_any_common_form():
     scene = synthetic.scene(0)
-    image, frame = scene.image(), (scene.prediction(), scene.target(), resolve())
+    image, frame = scene.image(), (scene.prediction(), scene.target(), instance_options())
     expected = view_frame(*frame, image).photograph
     as_bytes = (255 * image).byte().permute(1, 2, 0).numpy()
     for form in (as_bytes, Image.fromarray(as_bytes), image.bfloat16()):

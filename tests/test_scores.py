@@ -101,10 +101,16 @@ def test_keys_types_and_weights():
     assert [weighted[key] for key in ("ap", "ppf", "frames")] == [0.25, 0.25, 3]
 
 
-@pytest.mark.parametrize("weights", [{"good": 1}, {"good": 1, "bad": 1, "typo": 1}])
-def test_weights_must_fit_the_data_sets(weights):
+def test_a_data_set_without_a_weight_is_refused_when_it_is_first_seen():
+    metric = OoDISInstanceAP(dataset_weights={"good": 1, "bda": 1})
+    with pytest.raises(ValueError, match=r"dataset_weights.*'bda'.*the data set 'bad'"):
+        metric.update([pred((0.5, A))], [{"masks": masks(A)}], dataset="bad")
+    assert metric.update_count == 0
+
+
+def test_a_weight_without_a_data_set_is_refused():
     with pytest.raises(ValueError, match=r"dataset_weights.*seen are \['bad', 'good'\]"):
-        three_frames(dataset_weights=weights).compute()
+        three_frames(dataset_weights={"good": 1, "bad": 1, "typo": 1}).compute()
 
 
 def test_a_data_set_without_objects_is_left_out_of_ap_but_not_of_ppf():

@@ -15,8 +15,9 @@ import torch
 from torchmetrics import MetricCollection
 from torchmetrics.wrappers import BootStrapper, MetricTracker, MinMaxMetric, MultitaskWrapper, Running
 
-from oodis_metrics import OoDISInstanceAP, packing, synthetic
+from oodis_metrics import OoDISInstanceAP, synthetic
 from oodis_metrics.functional import oodis_instance_ap
+from oodis_metrics.records import packing
 
 FIRST, SECOND, BOTH = synthetic.batch(3), synthetic.batch(3, seed=3), synthetic.batch(6)
 
@@ -55,7 +56,7 @@ def test_forward_with_weights_needs_only_its_own_data_set():
 
 def test_forward_never_reads_the_state():
     metric = cases.filled(*FIRST)
-    with mock.patch.object(metric._state, "chunks", None), mock.patch.object(metric._state, "unpacked", None):
+    with mock.patch.object(metric._state, "chunks", None), mock.patch.object(metric._state, "records", None):
         metric(*SECOND)
     assert_holds(metric, BOTH)
     assert metric.update_count == 2
@@ -172,9 +173,9 @@ def test_a_damaged_state_is_refused_and_changes_nothing():
 def test_a_newer_format_says_to_upgrade():
     metric = cases.filled(*FIRST)
     metric.persistent(True)
-    with mock.patch.object(packing, "FORMAT_VERSION", 2):
+    with mock.patch.object(packing, "FORMAT_VERSION", 3):
         stored = metric.state_dict()
-    with pytest.raises(ValueError, match=r"version 2.*upgrade"):
+    with pytest.raises(ValueError, match=r"version 3.*upgrade"):
         metric.load_state_dict(stored)
 
 

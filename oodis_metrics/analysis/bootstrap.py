@@ -5,26 +5,15 @@ from __future__ import annotations
 import zlib
 from collections import Counter
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from oodis_metrics.options import differences, is_integer, is_number
-from oodis_metrics.records import Floats, Ints
-from oodis_metrics.scoring.curves import WeightedTally
-from oodis_metrics.scoring.datasets import DataSets
-from oodis_metrics.scoring.ranking import Ranking
-from oodis_metrics.scoring.summary import Scores, flatten, outcomes, summarise
+from oodis_metrics.arrays import Floats, Ints, blocks
+from oodis_metrics.options import is_integer, is_number
+from oodis_metrics.scoring.datasets import DataSets, Scores
 
 _CELLS_AT_ONCE = 1 << 22
-_SCORING = (
-    "iou_type",
-    "protocol",
-    "iou_thresholds",
-    "max_detection_thresholds",
-    "min_area",
-    "dataset_weights",
-)
 
 
 class Interval(NamedTuple):
@@ -48,12 +37,14 @@ class Difference:
         return self.low > 0 or self.high < 0
 
 
-def confidence_intervals(datasets: DataSets, samples: int, level: float, seed: int) -> dict[str, Interval]:
+def confidence_intervals(datasets: DataSets[Any, Any], samples: int, level: float, seed: int) -> dict[str, Interval]:
     _check(samples, level, seed)
     return {key: _interval(values, level) for key, values in resampled(datasets, samples, seed).items()}
 
 
-def compare(a: DataSets, b: DataSets, samples: int, level: float, seed: int) -> dict[str, Difference]:
+def compare(
+    a: DataSets[Any, Any], b: DataSets[Any, Any], samples: int, level: float, seed: int
+) -> dict[str, Difference]:
     _check(samples, level, seed)
     _check_same_task(a, b)
     ours, theirs = resampled(a, samples, seed), resampled(b, samples, seed)
@@ -68,10 +59,10 @@ def compare(a: DataSets, b: DataSets, samples: int, level: float, seed: int) -> 
     }
 
 
-def resampled(datasets: DataSets, samples: int, seed: int) -> Scores:
+def resampled(datasets: DataSets[Any, Any], samples: int, seed: int) -> Scores:
     """Each score in each resample."""
-    by_dataset = {name: _resampled(ranking, samples, seed) for name, ranking in datasets.rankings.items()}
-    return flatten(datasets.weigh(by_dataset), by_dataset)
+    by_dataset = {name: _resampled(datasets, name, samples, seed) for name in datasets.frames}
+    return datasets.flatten(datasets.weigh(by_dataset), by_dataset)
 
 
 def generator(seed: int, dataset: str | None) -> np.random.Generator:
@@ -85,15 +76,11 @@ def draw_repeats(rng: np.random.Generator, samples: int, frames: int) -> Ints:
     return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.int32)
 
 
-def _resampled(ranking: Ranking, samples: int, seed: int) -> Scores:
-    frames, matched = len(ranking.records), list(outcomes(ranking))
-    rng = generator(seed, ranking.records.keys[0][0])
-    step = max(1, _CELLS_AT_ONCE // max(frames, len(ranking)))
-    blocks = [
-        summarise(WeightedTally(ranking, draw_repeats(rng, min(step, samples - first), frames)), matched)
-        for first in range(0, samples, step)
-    ]
-    return {key: np.concatenate([block[key] for block in blocks]) for key in blocks[0]}
+def _resampled(datasets: DataSets[Any, Any], name: str | None, samples: int, seed: int) -> Scores:
+    frames, score, rng = len(datasets.frames[name]), datasets.resampler(name), generator(seed, name)
+    parts = blocks(0, samples, max(1, _CELLS_AT_ONCE // frames))
+    scores = [score(draw_repeats(rng, part.stop - part.start, frames)) for part in parts]
+    return {key: np.concatenate([each[key] for each in scores]) for key in scores[0]}
 
 
 def _interval(values: Floats, level: float) -> Interval:
@@ -112,8 +99,8 @@ def _check(samples: int, level: float, seed: int) -> None:
         raise ValueError(f"`seed` must be an integer, 0 or more, but is {seed!r}.")
 
 
-def _check_same_task(a: DataSets, b: DataSets) -> None:
-    if differing := differences(a.options.as_json(), b.options.as_json(), _SCORING):
+def _check_same_task(a: DataSets[Any, Any], b: DataSets[Any, Any]) -> None:
+    if differing := a.options.differences(b.options.as_json(), a.options.SCORING):
         raise ValueError(f"Both models must be scored by the same rules, but {differing}.")
     ours, theirs = Counter(a.records.keys), Counter(b.records.keys)
     if ours != theirs:
@@ -122,17 +109,12 @@ def _check_same_task(a: DataSets, b: DataSets) -> None:
             f"Both models must be scored on the same frames, but {(ours - theirs).total()} are only in the first and "
             f"{(theirs - ours).total()} only in the second, such as image {image_id!r} of data set {dataset!r}."
         )
-    for name, ranking in a.rankings.items():
-        differs = np.flatnonzero(~np.isclose(_object_areas(ranking), _object_areas(b.rankings[name]), 1e-4, 0.5))
+    for name, records in a.parts.items():
+        # Converting boxes between formats in float32 moves their areas a little.
+        differs = np.flatnonzero(~np.isclose(a.truth_sizes(name), b.truth_sizes(name), 1e-4, 0.5))
         if len(differs):
             raise ValueError(
                 f"Both models must be scored on the same frames, but the ground truth differs in frame {differs[0]} "
-                f"of data set {name!r} (image id {ranking.records.keys[differs[0]][1]!r}). Use the same labels, "
+                f"of data set {name!r} (image id {records.keys[differs[0]][1]!r}). Use the same labels, "
                 "and give ids or the same order."
             )
-
-
-def _object_areas(ranking: Ranking) -> Floats:
-    """Each frame's total object area. Converting boxes between formats in float32 moves it a little."""
-    areas = ranking.records.region_area[ranking.objects]
-    return np.bincount(ranking.region_frame[ranking.objects], areas, len(ranking.records)).astype(np.float64)

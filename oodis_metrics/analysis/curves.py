@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from oodis_metrics.arrays import Floats, Ints
 from oodis_metrics.options import is_number
-from oodis_metrics.records import Floats, Ints
 from oodis_metrics.scoring.matching import Outcome, match_at
 from oodis_metrics.scoring.ranking import Ranking
 

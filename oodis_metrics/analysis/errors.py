@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oodis_metrics.records import Ints
+from oodis_metrics.arrays import Ints
 from oodis_metrics.scoring.curves import Tally, average_precision
-from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.scoring.datasets import weighted_mean
+from oodis_metrics.scoring.instances import InstanceDataSets
 from oodis_metrics.scoring.matching import Outcome, match_at
 from oodis_metrics.scoring.ranking import Ranking
-from oodis_metrics.scoring.summary import weighted_mean
 
 # Where several apply, the first one counts.
 KINDS = ("duplicate", "merge", "fragment", "localisation", "background", "unseen")
@@ -42,7 +42,7 @@ class Errors:
     kinds: dict[str, ErrorKind]
 
 
-def errors(datasets: DataSets, iou: float) -> Errors:
+def errors(datasets: InstanceDataSets, iou: float) -> Errors:
     threshold = datasets.options.threshold_near(iou)
     hits, counts, aps = 0, np.zeros((2, len(KINDS)), np.int64), []
     for ranking in datasets.rankings.values():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from oodis_metrics.records import ImageId
+from oodis_metrics.records.table import ImageId
 from oodis_metrics.scoring.matching import match_at
 from oodis_metrics.scoring.ranking import Ranking
 

@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 
+from oodis_metrics.arrays import Bools, Floats, Ints
 from oodis_metrics.options import is_number, sorted_numbers
-from oodis_metrics.records import Bools, Floats, Ints
 from oodis_metrics.scoring.curves import Tally
-from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.scoring.instances import InstanceDataSets
 from oodis_metrics.scoring.matching import Scope, match_at
 from oodis_metrics.scoring.ranking import Ranking
 from oodis_metrics.scoring.summary import outcomes, summarise
@@ -42,7 +42,7 @@ class RecallBySize:
     recall: Floats
 
 
-def by_size(datasets: DataSets, edges: Iterable[float] | None) -> dict[str, SizeScores]:
+def by_size(datasets: InstanceDataSets, edges: Iterable[float] | None) -> dict[str, SizeScores]:
     options = datasets.options
     bounds = list(pairwise([0.0, *_checked(options.rules.size_edges if edges is None else edges), math.inf]))
     names = ["small", "medium", "large"] if len(bounds) == 3 else [f"{low:g}-{high:g}" for low, high in bounds]

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 from oodis_metrics.inputs.batch import Batch, read_batch
 from oodis_metrics.inputs.boxes import needs_pixels, read_boxes, without_pixels
-from oodis_metrics.options import Options
-from oodis_metrics.overlap.boxes import BoxBatch, as_records, box_records, with_ignore_pixels
-from oodis_metrics.records import Records, join
+from oodis_metrics.options import InstanceOptions
+from oodis_metrics.overlap.boxes import BoxBatch, box_records, with_ignore_pixels
+from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.records.table import as_records
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,8 +22,8 @@ if TYPE_CHECKING:
 # A whole data set may come as one batch, and its boxes are not all copied at once.
 BOX_FRAMES_AT_ONCE = 512
 
-Frames = Sequence[Mapping[str, Any]]
-Predictions = Sequence[Mapping[str, Any] | Frames]
+Targets = Sequence[Mapping[str, Any]]
+Predictions = Sequence[Mapping[str, Any] | Targets]
 
 
 class Prediction(TypedDict, total=False):
@@ -49,30 +50,32 @@ class Target(TypedDict, total=False):
     dataset: str
 
 
-def to_records(preds: Predictions, target: Frames, dataset: str | None, options: Options) -> Records:
+def to_records(preds: Predictions, target: Targets, dataset: str | None, options: InstanceOptions) -> InstanceRecords:
     """Check a batch and reduce it to records."""
-    return as_records([read(preds, target, dataset, options)], options)
+    return as_records(InstanceRecords, [read(preds, target, dataset, options)])
 
 
-def read(preds: Predictions, target: Frames, dataset: str | None, options: Options) -> Records | BoxBatch:
+def read(
+    preds: Predictions, target: Targets, dataset: str | None, options: InstanceOptions
+) -> InstanceRecords | BoxBatch:
     """Check a batch and keep nothing of it but small copies. Pixels are reduced to records at once."""
     batch = read_batch(preds, target, dataset, options)
     if not batch.keys:
-        return join([])
+        return InstanceRecords.join([])
     if options.iou_type == "segm":
         from oodis_metrics.inputs.masks import read_masks
         from oodis_metrics.overlap.masks import mask_records
 
-        return join([mask_records(frames, options) for frames in read_masks(batch)])
+        return InstanceRecords.join([mask_records(frames, options) for frames in read_masks(batch)])
     if needs_pixels(batch):
-        return join([_boxes_and_pixels(frame) for frame in batch.parts(1)])
+        return InstanceRecords.join([_boxes_and_pixels(frame) for frame in batch.parts(1)])
     if len(batch.keys) <= BOX_FRAMES_AT_ONCE:
         return read_boxes(batch)
-    return join([box_records(read_boxes(part), options) for part in batch.parts(BOX_FRAMES_AT_ONCE)])
+    return InstanceRecords.join([box_records(read_boxes(part)) for part in batch.parts(BOX_FRAMES_AT_ONCE)])
 
 
-def _boxes_and_pixels(frame: Batch) -> Records:
+def _boxes_and_pixels(frame: Batch) -> InstanceRecords:
     frame, ignore = without_pixels(frame)
     boxes = read_boxes(frame)
-    records = box_records(boxes, frame.options)
+    records = box_records(boxes)
     return records if ignore is None else with_ignore_pixels(records, boxes.predictions, ignore)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from oodis_metrics.arrays import Bools, Floats, blocks
 from oodis_metrics.inputs.columns import Side, item_name
 from oodis_metrics.inputs.model_outputs import as_prediction
-from oodis_metrics.options import Options, is_integer
-from oodis_metrics.records import Bools, Floats, FrameKey, ImageId, blocks
+from oodis_metrics.options import InstanceOptions, is_integer
+from oodis_metrics.records.table import FrameKey, ImageId
 
 
 class Labels(NamedTuple):
@@ -37,7 +38,7 @@ class Batch:
     preds: Side
     target: Side
     keys: list[FrameKey]
-    options: Options
+    options: InstanceOptions
     pred_labels: Labels | None
     target_labels: Labels | None
 
@@ -82,7 +83,7 @@ class Batch:
         return self.target.aligned("area", (column, fits), counts, 0).astype(np.float64)
 
 
-def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, first: int | None = 0) -> Batch:
+def read_batch(preds: Any, target: Any, dataset: str | None, options: InstanceOptions, first: int | None = 0) -> Batch:
     for name, frames in (("preds", preds), ("target", target)):
         if not isinstance(frames, list | tuple):
             raise TypeError(

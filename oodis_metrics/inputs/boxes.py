@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.columns import BothSides, Side, is_within, lowest
 from oodis_metrics.overlap.boxes import BoxBatch
-from oodis_metrics.records import Bools, Floats
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -50,7 +50,9 @@ def read_boxes(batch: Batch) -> BoxBatch:
     if (keep := batch.anomalies(batch.target, object_counts)) is not None:
         objects, crowd, sizes = objects[:, keep], crowd[keep], sizes[keep]
         object_counts = _kept_counts(keep, object_counts)
-    return BoxBatch(batch.keys, prediction_counts, object_counts, scores, predictions, objects, crowd, sizes)
+    return BoxBatch(
+        batch.keys, prediction_counts, object_counts, scores, predictions, objects, crowd, sizes, batch.options.min_area
+    )
 
 
 def read_predicted_boxes(batch: Batch) -> tuple[Floats, Floats, list[int]]:

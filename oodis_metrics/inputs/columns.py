@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.records import Bools, Floats
+from oodis_metrics.arrays import Bools, Floats
 
 _REMEDIES = {
     "scores": "Give one confidence for each prediction.",

@@ -7,10 +7,10 @@ from dataclasses import replace
 import numpy as np
 from torch import Tensor
 
+from oodis_metrics.arrays import Floats
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.columns import Side
 from oodis_metrics.inputs.masks import as_truth, read_mask_tables, read_target
-from oodis_metrics.records import Floats
 
 
 def boxes_from_pixels(frame: Batch) -> tuple[Batch, Tensor | None]:

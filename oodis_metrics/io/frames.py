@@ -25,8 +25,8 @@ from oodis_metrics.io.layout import (
 from oodis_metrics.io.mask_lists import MaskFiles, read_mask_list
 from oodis_metrics.io.pairing import Entry, pair, without_boxes
 from oodis_metrics.io.source import FileError, Source
-from oodis_metrics.options import Options, resolve
-from oodis_metrics.records import FrameKey
+from oodis_metrics.options import InstanceOptions, instance_options
+from oodis_metrics.records.table import FrameKey
 
 Frame = tuple[dict[str, Any], dict[str, Any]]
 Readers = dict[FrameKey, Callable[[], Frame]]
@@ -36,7 +36,7 @@ _FIRST_INSTANCE_ID, _ROAD = 1000, 7
 
 @dataclass
 class Task:
-    options: Options
+    options: InstanceOptions
     frames: Readers
     reads_pixels: bool
     notes: list[str]
@@ -77,7 +77,7 @@ def _mask_task(submission: Source, labels: Source, lists: list[str], own: set[st
     frames: Readers = {
         (dataset, label.image_id): partial(read, entry, label) for dataset, entry, label in pairing.pairs
     }
-    return Task(resolve("segm"), frames, True, pairing.notes)
+    return Task(instance_options("segm"), frames, True, pairing.notes)
 
 
 def _box_task(submission: Source, labels: Source, names: list[str], own: set[str]) -> Task:
@@ -118,7 +118,7 @@ def _box_task(submission: Source, labels: Source, names: list[str], own: set[str
         example = pairing.unpredicted[0].image_id
         pairing.notes.append(f"Labelled frames without any box: {len(unmentioned)}, such as {example!r}.")
     reads_pixels = any(label.name not in label_files for _, _, label in chosen)
-    return Task(resolve("bbox", box_format="xywh"), frames, reads_pixels, pairing.notes)
+    return Task(instance_options("bbox", box_format="xywh"), frames, reads_pixels, pairing.notes)
 
 
 def _box_entries(source: Source, files: dict[str, coco.BoxFile], own: set[str]) -> list[Entry]:

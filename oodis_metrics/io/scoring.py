@@ -8,18 +8,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
-from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.arrays import blocks
+from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.inputs import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.io.frames import Task, find_task
 from oodis_metrics.io.source import FileError, PathLike, Source
-from oodis_metrics.records import FrameKey, Records, blocks, join
-from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.records.table import FrameKey
+from oodis_metrics.scoring.instances import InstanceDataSets
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def evaluate_submission(submission: PathLike, labels: PathLike) -> Evaluation:
+def evaluate_submission(submission: PathLike, labels: PathLike) -> InstanceEvaluation:
     """Score a submission as ``oodis-metrics evaluate`` does. Raises :class:`FileError` for a file it cannot use."""
     with Source(submission, confined=True) as submitted, Source(labels) as labelled:
         task = find_task(submitted, labelled)
@@ -28,8 +30,8 @@ def evaluate_submission(submission: PathLike, labels: PathLike) -> Evaluation:
         return score(task, labelled)
 
 
-def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:
-    def reduce(keys: list[FrameKey]) -> Records:
+def score(task: Task, labels: Source, progress: bool = False) -> InstanceEvaluation:
+    def reduce(keys: list[FrameKey]) -> InstanceRecords:
         preds, target = zip(*(task.frames[key]() for key in keys), strict=True)
         named = [{**frame, "dataset": key[0], "image_id": key[1]} for frame, key in zip(target, keys, strict=True)]
         return to_records(preds, named, None, task.options)
@@ -40,13 +42,18 @@ def score(task: Task, labels: Source, progress: bool = False) -> Evaluation:
         # Importing torch takes a while, during which no other thread may use it.
         import oodis_metrics.inputs.tight_boxes  # noqa: F401
     # Small arrays that stayed in a worker's heap would keep it from reusing its large blocks.
-    records = join([join([part], copy=True) for part in on_all_cores(reduce, groups, progress and task.reads_pixels)])
+    records = InstanceRecords.join(
+        [
+            InstanceRecords.join([part], copy=True)
+            for part in on_all_cores(reduce, groups, progress and task.reads_pixels)
+        ]
+    )
     if records.region_ignored.all():
         raise FileError(
             f"{labels.path}: the labels of the {len(records)} scored frames hold no object at all, so there is no "
             "AP. Those of the hidden test split are all void: use the validation labels."
         )
-    return Evaluation(DataSets(records, task.options))
+    return InstanceEvaluation(InstanceDataSets(records, task.options))
 
 
 def on_all_cores(work: Callable[[Item], Result], frames: Sequence[Item], progress: bool) -> Iterator[Result]:

@@ -4,44 +4,26 @@ from __future__ import annotations
 
 import json
 import math
-import os
 import shutil
 import tempfile
 import uuid
 import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Any
 
-import numpy as np
-
-from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import read_predicted_boxes, without_pixels
+from oodis_metrics.io.encoding import EncodedFrame, encode_frame
 from oodis_metrics.io.layout import (
     CATEGORY,
     DATASETS,
     DESCRIPTION,
     LIST_SUFFIX,
-    MAX_MASKS_PER_FRAME,
-    image_id_of,
     stem_of,
 )
-from oodis_metrics.io.mask_lists import PLACEHOLDER_SIZE
-from oodis_metrics.io.png import encode_mask
 from oodis_metrics.io.source import PathLike
-from oodis_metrics.options import Options, resolve
-
-
-@dataclass
-class EncodedFrame:
-    dataset: str
-    image_id: str
-    scores: list[float]
-    shapes: list[Any]
-    """For each score, the bytes of a PNG or a box as x, y, w, h."""
+from oodis_metrics.options import BoxFormat, IouType, instance_options
 
 
 class SubmissionWriter:
@@ -60,13 +42,13 @@ class SubmissionWriter:
     def __init__(
         self,
         path: PathLike,
-        iou_type: str = "segm",
-        box_format: str = "xyxy",
+        iou_type: IouType = "segm",
+        box_format: BoxFormat = "xyxy",
         anomaly_labels: int | Iterable[int] | None = None,
         description: Mapping[str, str] | None = None,
     ) -> None:
         self.path = Path(path)
-        self.options = resolve(iou_type, box_format=box_format, anomaly_labels=anomaly_labels)
+        self.options = instance_options(iou_type, box_format=box_format, anomaly_labels=anomaly_labels)
         self._description = _description(description or {}, iou_type)
         self._archive: zipfile.ZipFile | None = None
         if self.path.is_dir():
@@ -148,43 +130,6 @@ class SubmissionWriter:
             file.seek(0)
             with archive.open(f"{dataset}.json", "w") as member:
                 shutil.copyfileobj(file, member)
-
-
-def encode_frame(dataset: str, image_name: PathLike, pred: Any, options: Options) -> EncodedFrame:
-    """Check one frame and compress it."""
-    if dataset not in DATASETS:
-        raise ValueError(f"The data set is {dataset!r}, but the leaderboard knows only {', '.join(DATASETS)}.")
-    if not isinstance(image_name, str | os.PathLike):
-        raise TypeError(f"The image's name is {image_name!r}. Give its file name, such as 'zebra0000.jpg'.")
-    image_id = image_id_of(os.fspath(image_name).replace("\\", "/"))
-    if image_id.startswith(".") or " " in image_id or not image_id.isprintable():
-        raise ValueError(
-            f"The image's name is {image_name!r}. The leaderboard takes no empty or hidden name, nor spaces."
-        )
-    frame = read_batch([pred], [{}], None, options, first=None)
-    return EncodedFrame(dataset, image_id, *(_masks(frame) if options.iou_type == "segm" else _boxes(frame)))
-
-
-def _boxes(frame: Batch) -> tuple[list[float], list[Any]]:
-    frame, _ = without_pixels(frame)
-    scores, boxes, _ = read_predicted_boxes(frame)
-    return scores.tolist(), boxes.T.tolist()
-
-
-def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
-    from oodis_metrics.inputs.masks import FrameTarget, read_predicted_masks
-
-    shape = tuple(getattr(frame.preds.values("masks")[0], "shape", ()))
-    size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
-    all_scores, pngs = [], []
-    for masks, kept, scores in read_predicted_masks(frame, [FrameTarget()]):
-        size = masks.sources[0].size
-        all_scores += scores.tolist()
-        if len(all_scores) > MAX_MASKS_PER_FRAME:
-            raise ValueError(f"The frame has over {MAX_MASKS_PER_FRAME:,} masks. Keep the best-scoring ones.")
-        pngs += [encode_mask(masks.plane(index).cpu().numpy()) for index in kept.tolist()]
-    # The leaderboard wants a line for each frame, and passes over a mask with no pixels.
-    return (all_scores, pngs) if pngs else ([0.0], [encode_mask(np.zeros(size, bool))])
 
 
 def _description(fields: Mapping[str, str], iou_type: str) -> str:

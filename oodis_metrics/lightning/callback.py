@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from oodis_metrics.evaluation import Evaluation
-from oodis_metrics.functional import as_tensors
+from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.lightning.trainers import Callback, log_picture, rewind_validation, share, shows_pictures
 from oodis_metrics.lightning.worst_frames import WorstFrames
-from oodis_metrics.metric import OoDISInstanceAP
+from oodis_metrics.metrics.base import as_tensors
+from oodis_metrics.metrics.instance import OoDISInstanceAP
 from oodis_metrics.options import is_integer
 from oodis_metrics.report.plots import plot_curves, plot_errors
 from oodis_metrics.report.style import encoded
@@ -46,7 +46,7 @@ class OoDISCallback(Callback):
         self._metrics: dict[str, OoDISInstanceAP] = {}
         self._earlier_states: dict[str, dict[str, Any]] = {}
         self._worst: dict[str, WorstFrames] = {}
-        self._evaluations: dict[str, Evaluation] = {}
+        self._evaluations: dict[str, InstanceEvaluation] = {}
         self._ran_a_batch = False
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:

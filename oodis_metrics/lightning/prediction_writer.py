@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import IO, Any
 
+from oodis_metrics.io.encoding import EncodedFrame, encode_frame
 from oodis_metrics.io.source import PathLike
-from oodis_metrics.io.writer import EncodedFrame, SubmissionWriter, encode_frame
+from oodis_metrics.io.writer import SubmissionWriter
 from oodis_metrics.lightning.trainers import Callback, share
 
 _BYTES_AT_ONCE = 8 << 20

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from oodis_metrics.distributed import exchange
-from oodis_metrics.packing import Buffer
+from oodis_metrics.records.packing import Buffer
 
 _TENSORBOARD = lightning.pytorch.loggers.TensorBoardLogger, pytorch_lightning.loggers.TensorBoardLogger
 _WANDB = lightning.pytorch.loggers.WandbLogger, pytorch_lightning.loggers.WandbLogger

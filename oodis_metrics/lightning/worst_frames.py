@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from oodis_metrics.analysis.frames import frame_results
-from oodis_metrics.inputs import Frames, Predictions
+from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.lightning.trainers import share
-from oodis_metrics.metric import OoDISInstanceAP
-from oodis_metrics.records import Records
+from oodis_metrics.metrics.instance import OoDISInstanceAP
+from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.report.outlines import FrameView, view_frame
 from oodis_metrics.report.overlay import draw, frame_title
 from oodis_metrics.report.style import encoded
@@ -38,7 +38,7 @@ class WorstFrames:
     def close(self) -> None:
         self._handle.remove()
 
-    def _note(self, preds: Predictions, target: Frames, records: Records) -> None:
+    def _note(self, preds: Predictions, target: Targets, records: InstanceRecords) -> None:
         for index, result in enumerate(frame_results(Ranking(records, self._options), 0.5)):
             errors, misses = result.badness
             place = _Place(-errors, -misses, frame_title(records.keys[index]), int(records.fingerprint[index]))

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, FrameKey, Ints, Records, hashes, join, starts
+from oodis_metrics.arrays import Bools, Floats, Ints, starts
+from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.records.table import FrameKey
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,17 +31,22 @@ class BoxBatch(NamedTuple):
     crowd: Bools
     sizes: Floats
     """The size of each object, where positive."""
+    min_area: float
+
+    @property
+    def nbytes(self) -> int:
+        return self.predictions.nbytes
+
+    @classmethod
+    def join(cls, parts: Sequence[BoxBatch]) -> InstanceRecords:
+        *columns, floors = zip(*parts, strict=True)
+        return box_records(BoxBatch(*[*map(_end_to_end, columns), floors[0]]))
 
 
-def as_records(batches: Sequence[Records | BoxBatch], options: Options) -> Records:
-    """The records of all batches. Boxes that follow each other are reduced together."""
-    parts: list[Any] = []
-    for kind, group in groupby(batches, type):
-        if kind is BoxBatch:
-            parts.append(box_records(BoxBatch(*map(_end_to_end, zip(*group, strict=True))), options))
-        else:
-            parts.extend(group)
-    return join(parts)
+def hashes(rows: Any, counts: Ints) -> np.ndarray:
+    """A hash of each group of so many rows."""
+    data, ends = rows.tobytes(), (counts.cumsum() * (rows.shape[1] * rows.itemsize)).tolist()
+    return np.array([zlib.crc32(data[start:end]) for start, end in zip([0, *ends], ends, strict=False)], np.uint32)
 
 
 def _end_to_end(parts: Sequence[Any]) -> Any:
@@ -48,13 +55,17 @@ def _end_to_end(parts: Sequence[Any]) -> Any:
     return list(chain.from_iterable(parts)) if isinstance(parts[0], list) else np.concatenate(parts, axis=-1)
 
 
-def box_records(batch: BoxBatch, options: Options) -> Records:
+def box_records(batch: BoxBatch) -> InstanceRecords:
     area = batch.objects[2] * batch.objects[3]
     prediction_count, region_count = np.array([batch.prediction_counts, batch.object_counts], np.int64)
     blocks = _overlaps(batch, prediction_count, region_count)
     prediction, region, overlap = map(np.concatenate, zip(*blocks, strict=True))
-    return Records(
+    return InstanceRecords(
         keys=batch.keys,
+        clues=np.zeros(len(batch.keys), np.uint16),
+        origin=np.zeros(len(batch.keys), np.uint32),
+        sole_id=np.zeros(len(batch.keys), np.int64),
+        scattered_pieces=np.zeros(len(batch.keys), np.int32),
         fingerprint=hashes(batch.objects.T, region_count),
         prediction_count=prediction_count,
         region_count=region_count,
@@ -62,7 +73,7 @@ def box_records(batch: BoxBatch, options: Options) -> Records:
         area=batch.predictions[2] * batch.predictions[3],
         region_area=area,
         region_size=np.where(batch.sizes > 0, batch.sizes, area),
-        region_ignored=batch.crowd | (area < options.min_area),
+        region_ignored=batch.crowd | (area < batch.min_area),
         pair_prediction=prediction,
         pair_region=region,
         pair_overlap=overlap,
@@ -110,14 +121,18 @@ def corners(boxes: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     return x, y, x + w, y + h
 
 
-def with_ignore_pixels(records: Records, predictions: Floats, ignore: Tensor) -> Records:
+def with_ignore_pixels(records: InstanceRecords, predictions: Floats, ignore: Tensor) -> InstanceRecords:
     """One frame's records with its ignore pixels as one more region."""
     from oodis_metrics.overlap.coverage import covered_area
 
     covered, total = covered_area(ignore, corners(predictions))
     touching = np.flatnonzero((covered > 0) & (records.area > 0))
-    return Records(
+    return InstanceRecords(
         keys=records.keys,
+        clues=np.zeros(len(records.keys), np.uint16),
+        origin=np.zeros(len(records.keys), np.uint32),
+        sole_id=np.zeros(len(records.keys), np.int64),
+        scattered_pieces=np.zeros(len(records.keys), np.int32),
         fingerprint=records.fingerprint ^ np.uint32(total),
         prediction_count=records.prediction_count,
         region_count=records.region_count + 1,

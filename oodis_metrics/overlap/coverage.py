@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from oodis_metrics.records import Floats
+from oodis_metrics.arrays import Floats
 
 
 def covered_area(plane: Tensor, corners: Sequence[Floats]) -> tuple[Floats, int]:

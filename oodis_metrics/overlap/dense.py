@@ -9,9 +9,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from oodis_metrics.arrays import Ints
 from oodis_metrics.overlap.grid import Grid, add_bytes
 from oodis_metrics.overlap.tables import Origin, Size, Source
-from oodis_metrics.records import Ints
 
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Ints
+from oodis_metrics.arrays import Bools, Ints
 
 # torch reduces what is left over of 128 bytes one by one. A sum of up to 127 words of 0/1 bytes holds a count in
 # each byte, and leaves its high bit clear.

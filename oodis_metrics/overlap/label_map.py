@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oodis_metrics.arrays import Ints, starts
 from oodis_metrics.overlap.dense import Dense, signed, upload
 from oodis_metrics.overlap.grid import grid_of
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.tables import Origin
-from oodis_metrics.records import Ints, starts
 
 
 class Segments:

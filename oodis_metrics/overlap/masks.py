@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oodis_metrics.options import Options
+from oodis_metrics.arrays import Floats, Ints, starts
+from oodis_metrics.options import InstanceOptions
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.stack import stacked
 from oodis_metrics.overlap.tables import Source, Table, alike, numbered, table_of
 from oodis_metrics.overlap.truth import Truth
-from oodis_metrics.records import Floats, FrameKey, Ints, Records, starts
+from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.records.table import FrameKey
 
 
 class MaskPart(NamedTuple):
@@ -40,7 +42,7 @@ class MaskFrames:
 _Rows = list[tuple[Table[Any], Ints]]
 
 
-def mask_records(frames: MaskFrames, options: Options) -> Records:
+def mask_records(frames: MaskFrames, options: InstanceOptions) -> InstanceRecords:
     """Each frame's regions are its objects and crowds, and last its ignore pixels."""
     truth, count = frames.truth, len(frames.keys)
     own, pooled = truth.roles(options)
@@ -56,8 +58,12 @@ def mask_records(frames: MaskFrames, options: Options) -> Records:
 
     parts = _overlaps(frames.predictions, tables, region_count)
     frame, scores, areas, prediction, row, overlap = map(np.concatenate, zip(*parts, strict=True))
-    return Records(
+    return InstanceRecords(
         keys=frames.keys,
+        clues=np.zeros(len(frames.keys), np.uint16),
+        origin=np.zeros(len(frames.keys), np.uint32),
+        sole_id=np.zeros(len(frames.keys), np.int64),
+        scattered_pieces=np.zeros(len(frames.keys), np.int32),
         fingerprint=truth.fingerprints(count),
         prediction_count=np.bincount(frame, minlength=count),
         region_count=region_count,

@@ -18,9 +18,9 @@ import torch
 from pycocotools import mask as coco_mask
 from torch import Tensor
 
+from oodis_metrics.arrays import Floats, Ints, blocks, ranges, starts
 from oodis_metrics.overlap.rle_strings import decode
 from oodis_metrics.overlap.tables import Origin, Size, Source, Table
-from oodis_metrics.records import Floats, Ints, blocks, ranges, starts
 
 _SPANS_AT_ONCE = 1 << 20
 _WEIGHT_OF_A_DIGIT = 64

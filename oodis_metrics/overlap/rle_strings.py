@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Ints, starts
+from oodis_metrics.arrays import Bools, Ints, starts
 
 # pycocotools decodes six 5-bit digits safely, one bit of them the sign.
 _MAX_DIGITS = 6

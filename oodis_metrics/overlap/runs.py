@@ -18,9 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oodis_metrics.arrays import Floats, Ints, blocks, ranges, starts
 from oodis_metrics.overlap.dense import Dense, count_pixels, upload
 from oodis_metrics.overlap.tables import SIGNATURE_LENGTH, Table
-from oodis_metrics.records import Floats, Ints, blocks, ranges, starts
 
 # So many pieces stay in the cache through all steps. A second look waits for the device, so it takes more at a time.
 _PIECES_AT_ONCE = 1 << 15

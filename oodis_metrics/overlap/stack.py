@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from oodis_metrics.arrays import Ints, blocks
 from oodis_metrics.overlap.dense import Dense, as_words, count_pixels, signed, upload
 from oodis_metrics.overlap.grid import add_bytes, grid_of
 from oodis_metrics.overlap.runs import Runs
 from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin
-from oodis_metrics.records import Ints, blocks
 
 _HIGH_BITS = 0x8080808080808080
 _LARGE_PLANE = 1 << 19

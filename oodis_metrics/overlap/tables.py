@@ -14,7 +14,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from torch import Tensor
 
-from oodis_metrics.records import Floats, Ints
+from oodis_metrics.arrays import Floats, Ints
 
 Size = tuple[int, int]
 

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from oodis_metrics.options import Options
+from oodis_metrics.arrays import Bools, Floats, Ints
+from oodis_metrics.options import InstanceOptions
+from oodis_metrics.overlap.boxes import hashes
 from oodis_metrics.overlap.rle import Rles
 from oodis_metrics.overlap.stack import MaskStack
 from oodis_metrics.overlap.tables import SIGNATURE_LENGTH, Source, Table, numbered
-from oodis_metrics.records import Bools, Floats, Ints, hashes
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Truth:
         self.frame: Ints = np.concatenate([np.empty(0, np.int64), *(table.frame for table in self.tables)])
         self.areas: Ints = np.concatenate([np.empty(0, np.int64), *(table.areas for table in self.tables)])
 
-    def roles(self, options: Options) -> tuple[Ints, Ints]:
+    def roles(self, options: InstanceOptions) -> tuple[Ints, Ints]:
         """The regions that get a record of their own, and those that join their frame's ignore pixels."""
         floor = options.min_area if options.rules.keeps_empty_masks else max(1, options.min_area)
         pooled = self.void | (self.instance & (self.areas < floor))

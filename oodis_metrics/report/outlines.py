@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.inputs import to_records
 from oodis_metrics.inputs.batch import Batch, read_batch
 from oodis_metrics.inputs.boxes import read_boxes, without_pixels
 from oodis_metrics.inputs.columns import as_array
-from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats
+from oodis_metrics.options import InstanceOptions
 from oodis_metrics.scoring.matching import match_at
 from oodis_metrics.scoring.ranking import Ranking
 
@@ -49,7 +49,7 @@ class FrameView:
 def view_frame(
     pred: Any,
     target: Mapping[str, Any],
-    options: Options,
+    options: InstanceOptions,
     image: Any = None,
     iou: float = 0.5,
     size: tuple[int, int] | None = None,

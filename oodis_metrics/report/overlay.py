@@ -14,8 +14,8 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 
-from oodis_metrics.options import resolve
-from oodis_metrics.records import FrameKey
+from oodis_metrics.options import instance_options
+from oodis_metrics.records.table import FrameKey
 from oodis_metrics.report.outlines import FrameView, Outline, view_frame
 from oodis_metrics.report.style import COMPACT, SKY, VERMILION, WIDE, YELLOW, new_figure, plain
 
@@ -34,7 +34,7 @@ def plot_frame(
     pred: Any, target: Mapping[str, Any], image: Any = None, iou: float = 0.5, title: str = "", **options: Any
 ) -> Figure:
     """One frame's dicts, as ``update()`` takes them, drawn over ``image``. ``options`` are the metric's."""
-    return draw(view_frame(pred, target, resolve(**options), image, iou), title)
+    return draw(view_frame(pred, target, instance_options(**options), image, iou), title)
 
 
 def frame_title(key: FrameKey) -> str:

@@ -10,8 +10,8 @@ import jinja2
 from matplotlib.figure import Figure
 
 from oodis_metrics import tables
-from oodis_metrics.evaluation import Evaluation
-from oodis_metrics.records import FrameKey
+from oodis_metrics.evaluation import InstanceEvaluation
+from oodis_metrics.records.table import FrameKey
 from oodis_metrics.report.overlay import frame_title
 from oodis_metrics.report.plots import plot_curves, plot_errors, plot_recall_by_size
 from oodis_metrics.report.style import encoded
@@ -19,7 +19,7 @@ from oodis_metrics.report.style import encoded
 _LISTED_FRAMES = 15
 
 
-def render(evaluation: Evaluation, title: str, overlays: Mapping[FrameKey, Figure]) -> str:
+def render(evaluation: InstanceEvaluation, title: str, overlays: Mapping[FrameKey, Figure]) -> str:
     if not len(evaluation):
         raise ValueError("There are no frames to report on. Call `update` before `evaluate`.")
     scores, frames = evaluation.scores(), evaluation.frames()

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.report.style import (
     BLUE,
     COMPACT,
@@ -28,7 +28,9 @@ from oodis_metrics.report.style import (
 _MOST_POINTS = 4000
 
 
-def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False) -> Figure:
+def plot_curves(
+    evaluation: InstanceEvaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False
+) -> Figure:
     """Precision against recall, and recall against false alarms per frame, with a line per data set."""
     figure, left, right = _two_panels(compact)
     names: list[str | None] = [dataset] if dataset else [*evaluation.datasets]
@@ -69,7 +71,9 @@ def plot_curves(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = 
     return figure
 
 
-def plot_errors(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False) -> Figure:
+def plot_errors(
+    evaluation: InstanceEvaluation, iou: float = 0.5, dataset: str | None = None, compact: bool = False
+) -> Figure:
     """The false alarms and misses of each kind, and the AP that fixing it would gain."""
     errors = evaluation.errors(iou, dataset)
     kinds, rows = errors.kinds.values(), np.arange(len(errors.kinds))
@@ -101,7 +105,7 @@ def _two_panels(compact: bool, sharey: bool = False) -> tuple[Figure, Axes, Axes
     return figure, first, second
 
 
-def plot_recall_by_size(evaluation: Evaluation, iou: float = 0.5, dataset: str | None = None) -> Figure:
+def plot_recall_by_size(evaluation: InstanceEvaluation, iou: float = 0.5, dataset: str | None = None) -> Figure:
     """The share of objects found, against their area."""
     sizes = evaluation.recall_by_size(iou, dataset)
     figure = new_figure(WIDE, 3.2)

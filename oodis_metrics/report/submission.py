@@ -10,18 +10,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.io.frames import Task
 from oodis_metrics.io.layout import IMAGE_EXTENSION, MAX_IMAGE_BYTES, MAX_PIXELS, dataset_in, image_id_of
 from oodis_metrics.io.source import FileError, Source, reading
-from oodis_metrics.records import FrameKey
+from oodis_metrics.records.table import FrameKey
 from oodis_metrics.report.outlines import view_frame
 from oodis_metrics.report.overlay import draw
 
 _OVERLAYS = 6
 
 
-def worst_overlays(task: Task, evaluation: Evaluation, images: Source | None) -> dict[FrameKey, Figure]:
+def worst_overlays(task: Task, evaluation: InstanceEvaluation, images: Source | None) -> dict[FrameKey, Figure]:
     """The worst frames; where there are photographs of only some frames, also the worst of those."""
     keys: list[FrameKey] = [(frame.dataset, frame.image_id) for frame in evaluation.frames()]
     photographs = {} if images is None else _photographs(images, keys)

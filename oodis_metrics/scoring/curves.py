@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Floats, Ints
+from oodis_metrics.arrays import Bools, Floats, Ints
 from oodis_metrics.scoring.matching import Outcome
 from oodis_metrics.scoring.ranking import Ranking
 

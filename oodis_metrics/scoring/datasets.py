@@ -1,97 +1,141 @@
-"""Records split into data sets, each with its ranking and its weight."""
+"""Records split into data sets, whose scores are weighted. It is the same for every metric."""
 
 from __future__ import annotations
 
 import warnings
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from oodis_metrics.options import Options
-from oodis_metrics.records import FrameKey, Ints, Records
-from oodis_metrics.scoring.curves import Tally
-from oodis_metrics.scoring.ranking import Ranking
-from oodis_metrics.scoring.summary import Scores, flatten, outcomes, score_names, summarise, weighted_mean
+from oodis_metrics.arrays import Floats, Ints
+from oodis_metrics.guards import check_data_set
+from oodis_metrics.options import AnyOptions, Options
+from oodis_metrics.records.table import AnyRecords, FrameKey
+
+Scores = dict[str, Floats]
+"""By name; each is one number, or one for each resample."""
+
+AnyDataSets = TypeVar("AnyDataSets", bound="DataSets[Any, Any]")
 
 
-class DataSets:
-    """Data sets by name, the unnamed one (``None``) first.
+class DataSets(ABC, Generic[AnyRecords, AnyOptions]):
+    """Data sets by name, the unnamed one (`None`) first. A metric's subclass says how one of them is scored.
 
-    A set's frames go by image id, as in pycocotools, and else by arrival. That makes every result
-    independent of batches and ranks.
+    A set's frames go by image id, as in pycocotools, and else by arrival. That makes every result independent of
+    batches and ranks.
+
+    Args:
+        records: The frames.
+        options: The metric's options.
+        is_whole: Whether these are all frames of a run. A batch or a slice need not reach every weighted data set,
+            and is too little evidence for the guards.
+        is_named: Whether each data set has scores under its own name.
     """
 
-    def __init__(self, records: Records, options: Options, is_batch: bool = False) -> None:
+    def __init__(self, records: AnyRecords, options: AnyOptions, is_whole: bool = True, is_named: bool = True) -> None:
         self.records = records
         self.options = options
-        self._frames = _ordered_frames(records.keys)
-        self.weights = self._weights(is_batch)
+        self.is_named = is_named
+        self.frames = _ordered_frames(records.keys)
+        """The frames of each data set, as rows of `records`."""
+        self.weights = self._weights(is_whole) if is_named else dict.fromkeys(self.frames, 1.0)
+        if is_whole:
+            for name, frames in self.frames.items():
+                check_data_set(name, records, frames)
 
-    def _weights(self, is_batch: bool) -> dict[str | None, float]:
-        if self.options.dataset_weights is None:
-            return {name: len(frames) for name, frames in self._frames.items()}
-        given: dict[str | None, float] = dict(self.options.dataset_weights)
-        unweighted = [name for name in self._frames if name not in given]
-        unseen = [name for name in given if name not in self._frames]
-        if unweighted or (unseen and self._frames and not is_batch):
-            raise ValueError(
-                f"`dataset_weights` names {list(given)}, but the data sets seen are {list(self._frames)}. "
-                "Give one weight to each data set, and name every frame's set with `update(..., dataset=...)`. "
-                "A shortened loop, such as Lightning's fast_dev_run, must still reach every set."
-            )
-        return {name: given[name] for name in self._frames}
+    @property
+    @abstractmethod
+    def score_names(self) -> list[str]:
+        """The keys of the scores, in their order, without `frames`."""
+
+    @abstractmethod
+    def score(self, name: str | None) -> Scores:
+        """The scores of one data set."""
+
+    @abstractmethod
+    def resampler(self, name: str | None) -> Callable[[Ints], Scores]:
+        """A function from `(samples, frames)` repeats of the frames of `parts[name]` to each sample's scores."""
+
+    @abstractmethod
+    def truth_sizes(self, name: str | None) -> Floats:
+        """For each frame of `parts[name]`, the area of its anomalies, which shows whether two runs had one label."""
+
+    @abstractmethod
+    def undefined_scores(self) -> str:
+        """A sentence that says which scores are NaN, and why; empty if none is."""
 
     @cached_property
-    def rankings(self) -> dict[str | None, Ranking]:
-        return {name: Ranking(self.records.select(frames), self.options) for name, frames in self._frames.items()}
+    def parts(self) -> dict[str | None, AnyRecords]:
+        """The records of each data set."""
+        return {name: self.records.select(frames) for name, frames in self.frames.items()}
 
     @cached_property
-    def pooled(self) -> Ranking:
-        """One ranking of all frames."""
-        if len(self._frames) == 1:
-            return next(iter(self.rankings.values()))
-        frames = np.concatenate([np.empty(0, np.int64), *self._frames.values()])
-        return Ranking(self.records.select(frames), self.options)
-
-    def narrowed(self, name: str | None) -> DataSets:
-        """One data set alone, without its name in any key; all of them for ``None``."""
-        if name is None:
-            return self
-        if name not in self._frames:
-            raise ValueError(f"There is no data set {name!r}. The data sets seen are {list(self._frames)}.")
-        alone = DataSets(self.rankings[name].records, self.options, is_batch=True)
-        alone.rankings = {None: self.rankings[name]}
-        alone.weights = {None: 1.0}
-        return alone
+    def scores(self) -> dict[str, float]:
+        """The result of `compute()`."""
+        by_dataset = {name: self.score(name) | {"frames": np.array(len(self.frames[name]))} for name in self.frames}
+        overall = self.weigh(by_dataset) | {"frames": np.array(len(self.records))}
+        return {key: float(value) for key, value in self.flatten(overall, by_dataset).items()}
 
     def weigh(self, by_dataset: Mapping[str | None, Scores]) -> Scores:
-        keys = score_names(self.options)
+        """The weighted mean of each score."""
+        keys = self.score_names
         table = [[by_dataset[name][key] for key in keys] for name in self.weights]
         means = weighted_mean(np.array(table) if table else np.empty((0, len(keys))), self.weights.values())
         return dict(zip(keys, means, strict=True))
 
-    @cached_property
-    def scores(self) -> dict[str, float]:
-        by_dataset = {
-            name: summarise(Tally(ranking), outcomes(ranking)) | {"frames": np.array(len(ranking.records))}
-            for name, ranking in self.rankings.items()
-        }
-        overall = self.weigh(by_dataset) | {"frames": np.array(len(self.records))}
-        return {key: float(value) for key, value in flatten(overall, by_dataset).items()}
+    def flatten(self, overall: Scores, by_dataset: Mapping[str | None, Scores]) -> Scores:
+        """One dict with the keys of `compute()`."""
+        names = [name for name in by_dataset if name is not None and self.is_named]
+        return overall | {f"{name}/{key}": value for name in names for key, value in by_dataset[name].items()}
+
+    def narrowed(self: AnyDataSets, name: str | None) -> AnyDataSets:
+        """One data set alone, without its name in any key; all of them for `None`."""
+        if name is None:
+            return self
+        if not isinstance(name, str) or name not in self.frames:
+            raise ValueError(f"There is no data set {name!r}. The data sets seen are {list(self.frames)}.")
+        return type(self)(self.parts[name], self.options, is_whole=False, is_named=False)
 
     def warn_of_undefined_scores(self, stacklevel: int = 3) -> None:
-        empty = [name for name, ranking in self.rankings.items() if not len(ranking.objects)]
-        if not self.rankings:
-            warnings.warn("There are no frames, so every score is NaN. Call `update` first.", stacklevel=stacklevel)
-        elif empty:
-            names = ", ".join("the frames without a data set" if name is None else repr(name) for name in empty)
-            warnings.warn(
-                f"There are no objects in {names}: AP and AR are NaN there, and left out of the weighted means.",
-                stacklevel=stacklevel,
+        no_frames = "There are no frames, so every score is NaN. Call `update` first."
+        if message := self.undefined_scores() if self.frames else no_frames:
+            warnings.warn(message, stacklevel=stacklevel)
+
+    def _weights(self, is_whole: bool) -> dict[str | None, float]:
+        if self.options.dataset_weights is None:
+            return {name: len(frames) for name, frames in self.frames.items()}
+        check_weighted(self.frames, self.options)
+        given: dict[str | None, float] = dict(self.options.dataset_weights)
+        if is_whole and self.frames and len(given) > len(self.frames):
+            raise ValueError(
+                f"`dataset_weights` names {list(given)}, but the data sets seen are {list(self.frames)}. Give weights "
+                "only to those. A shortened loop, such as Lightning's fast_dev_run, must still reach every set."
             )
+        return {name: given[name] for name in self.frames}
+
+
+def check_weighted(names: Iterable[str | None], options: Options) -> None:
+    """Refuse a data set for which `dataset_weights` has no weight."""
+    given = dict(options.dataset_weights or ())
+    for name in names:
+        if given and name not in given:
+            raise ValueError(
+                f"`dataset_weights` names {list(given)}, but a frame has the data set {name!r}. Give one weight to "
+                "each data set, and name every frame's set with `update(..., dataset=...)`."
+            )
+
+
+def weighted_mean(values: Floats, weights: Iterable[float]) -> Floats:
+    """The mean over data sets, which are the first axis, without those whose value is NaN."""
+    is_defined = ~np.isnan(values.T)
+    shares = is_defined * np.array(list(weights), dtype=np.float64)
+    total = shares.sum(axis=-1, keepdims=True)
+    shares /= np.where(total > 0, total, 1.0)
+    return np.where(total[..., 0] > 0, (np.where(is_defined, values.T, 0.0) * shares).sum(axis=-1), np.nan).T
 
 
 def _ordered_frames(keys: list[FrameKey]) -> dict[str | None, Ints]:

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Ints, blocks
+from oodis_metrics.arrays import Bools, Ints, blocks
 from oodis_metrics.scoring.ranking import Ranking
 
 _PAIRS_AT_ONCE = 1 << 14

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from oodis_metrics.options import Options
-from oodis_metrics.records import Bools, Floats, Ints, Records, blocks, starts
+from oodis_metrics.arrays import Bools, Floats, Ints, blocks, starts
+from oodis_metrics.options import InstanceOptions
+from oodis_metrics.records.instances import InstanceRecords
 
 _FRAMES_AT_ONCE = 1024
 _INT32_MAX = (1 << 31) - 1
@@ -19,7 +20,7 @@ class Ranking:
     Tied scores keep the order of the records.
     """
 
-    def __init__(self, records: Records, options: Options) -> None:
+    def __init__(self, records: InstanceRecords, options: InstanceOptions) -> None:
         self.records = records
         self.options = options
         self.rules = options.rules

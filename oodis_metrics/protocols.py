@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from oodis_metrics.records import Bools, Floats
+from oodis_metrics.arrays import Bools, Floats
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,17 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from oodis_metrics.analysis import bootstrap, curves, errors, frames, sizes
-from oodis_metrics.options import Options
-from oodis_metrics.records import FrameKey
-from oodis_metrics.scoring.datasets import DataSets
+from oodis_metrics.analysis import curves, errors, frames, sizes
+from oodis_metrics.evaluation.base import Evaluation
+from oodis_metrics.options import InstanceOptions
+from oodis_metrics.records.table import FrameKey
+from oodis_metrics.scoring.instances import InstanceDataSets
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Evaluation:
+class InstanceEvaluation(Evaluation):
     """All frames of a run, frozen. ``OoDISInstanceAP.evaluate()`` makes it, and no method communicates.
 
     Every method takes ``dataset`` to look at one data set. Without it, AP and AR are the weighted
@@ -30,32 +31,12 @@ class Evaluation:
     True
     """
 
-    __slots__ = ("_datasets",)
-
-    def __init__(self, datasets: DataSets) -> None:
-        self._datasets = datasets
-
-    def __repr__(self) -> str:
-        return f"Evaluation(frames={len(self)}, datasets={self.datasets})"
-
-    def __len__(self) -> int:
-        """The number of frames."""
-        return len(self._datasets.records)
+    __slots__ = ()
+    _datasets: InstanceDataSets
 
     @property
-    def datasets(self) -> tuple[str, ...]:
-        """The names of the data sets, sorted."""
-        return tuple(name for name in self._datasets.weights if name is not None)
-
-    @property
-    def options(self) -> Options:
+    def options(self) -> InstanceOptions:
         return self._datasets.options
-
-    def scores(self, dataset: str | None = None) -> dict[str, float]:
-        """The keys of ``compute()``, as floats."""
-        datasets = self._datasets.narrowed(dataset)
-        datasets.warn_of_undefined_scores()
-        return dict(datasets.scores)
 
     def pr_curve(self, iou: float = 0.5, dataset: str | None = None) -> curves.PRCurve:
         """Precision, recall and false alarms per frame at each distinct score, without interpolation."""
@@ -86,26 +67,6 @@ class Evaluation:
         rankings = self._datasets.narrowed(dataset).rankings.values()
         return frames.worst_first([result for ranking in rankings for result in frames.frame_results(ranking, iou)])
 
-    def confidence_intervals(
-        self, samples: int = 1000, level: float = 0.95, seed: int = 0, dataset: str | None = None
-    ) -> dict[str, bootstrap.Interval]:
-        """Percentile intervals of all scores but ``frames``, from resampling frames within each data set."""
-        return bootstrap.confidence_intervals(self._datasets.narrowed(dataset), samples, level, seed)
-
-    def compare(
-        self,
-        other: Evaluation,
-        samples: int = 1000,
-        level: float = 0.95,
-        seed: int = 0,
-        dataset: str | None = None,
-    ) -> dict[str, bootstrap.Difference]:
-        """This model's scores minus those of ``other``, with intervals from the same resamples of the same frames."""
-        if not isinstance(other, Evaluation):
-            raise TypeError(f"`other` is a {type(other).__name__}. Give an Evaluation, from `metric.evaluate()`.")
-        ours, theirs = self._datasets.narrowed(dataset), other._datasets.narrowed(dataset)
-        return bootstrap.compare(ours, theirs, samples, level, seed)
-
     def to_html(
         self,
         path: str | os.PathLike[str],
@@ -116,7 +77,7 @@ class Evaluation:
         """Write a report that needs no other file. ``overlays`` are figures by (data set, image id)."""
         from oodis_metrics.report.page import render
 
-        narrowed = Evaluation(self._datasets.narrowed(dataset))
+        narrowed = InstanceEvaluation(self._datasets.narrowed(dataset))
         page = render(narrowed, title if dataset is None else f"{title}: {dataset}", overlays or {})
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(page, encoding="utf-8", errors="replace")

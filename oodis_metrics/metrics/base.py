@@ -1,0 +1,378 @@
+"""The life cycle of every metric. Nothing else in the package touches TorchMetrics' internals."""
+
+from __future__ import annotations
+
+import hashlib
+from abc import abstractmethod
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypeVar, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+from torchmetrics import Metric
+from torchmetrics.utilities.exceptions import TorchMetricsUserError
+
+from oodis_metrics.distributed import gather_records, is_alone, rank_in, to_buffer, to_tensor
+from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.inputs import Predictions, Targets
+from oodis_metrics.metrics.state import State
+from oodis_metrics.options import AnyOptions
+from oodis_metrics.records.packing import Buffer, pack, seal, unpack, unseal
+from oodis_metrics.records.ranks import join_ranks
+from oodis_metrics.records.table import AnyRecords, CheckedFrames, FrameKey, Records, as_records
+from oodis_metrics.scoring.datasets import DataSets, check_weighted
+
+AnyEvaluation = TypeVar("AnyEvaluation", bound=Evaluation)
+Function = TypeVar("Function", bound=Callable[..., Any])
+UpdateHook = Callable[[Predictions, Targets, Any], None]
+
+_STORED_KEY = "records"
+# While `forward` runs in a thread: its metric, and the batches that `update` has accepted but not yet added.
+_forwarded: ContextVar[tuple[object, list[CheckedFrames]] | None] = ContextVar("forwarded", default=None)
+
+
+def never_compiled(function: Function) -> Function:
+    """Within compiled code, each new number of frames would cause a recompilation."""
+    return cast(Function, cast(Any, torch.compiler).disable(function))
+
+
+def as_tensors(scores: Mapping[str, float], device: torch.device) -> dict[str, Tensor]:
+    """Scores as 0-d tensors of the widest float that the device has."""
+    dtype = torch.float32 if device.type == "mps" else torch.float64
+    values = torch.tensor(list(scores.values()), dtype=dtype, device=device)
+    return dict(zip(scores, values.unbind(), strict=True))
+
+
+class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
+    """The base of all metrics here: each frame is reduced to records, and every result follows from those.
+
+    It holds the state, stores it, gathers it from all ranks and undoes the padding of `DistributedSampler`.
+    A subclass names its three types, and says in `_read` how a batch is checked and reduced.
+
+    Attributes:
+        options: The metric's options, checked and frozen.
+    """
+
+    is_differentiable = False
+    higher_is_better = True
+    full_state_update = False
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+
+    _records_type: type[AnyRecords]
+    _datasets_type: ClassVar[type[DataSets[Any, Any]]]
+    _evaluation_type: type[AnyEvaluation]
+    _state: State[AnyRecords]
+
+    def __init__(self, options: AnyOptions, **kwargs: Any) -> None:
+        try:
+            super().__init__(**kwargs)
+        except ValueError as error:
+            known = ", ".join(options.names())
+            raise ValueError(f"{error}. The options are {known} and those of torchmetrics.Metric.") from None
+        self.options = options
+        # MetricCollection lets metrics share a state if it has the same name and looks alike after one batch.
+        self._state_name = f"records_{hashlib.sha256(repr(options).encode()).hexdigest()[:12]}"
+        self.add_state(self._state_name, default=[], dist_reduce_fx="cat")
+        self._update_hooks: OrderedDict[int, UpdateHook] = OrderedDict()
+
+    @abstractmethod
+    def _read(self, preds: Predictions, target: Targets, dataset: str | None) -> CheckedFrames:
+        """Check a batch, and keep nothing of it but its records or small copies."""
+
+    @never_compiled
+    def update(self, preds: Predictions, target: Targets, dataset: str | None = None) -> None:
+        """Add a batch of frames. A batch that is refused leaves the state as it was.
+
+        Args:
+            preds: One `Prediction` dict for each frame. `OoDISInstanceAP` reads `scores` `(N,)` with `masks`
+                `(N, H, W)`, an `instance_map` `(H, W)` or `boxes` `(N, 4)`. The other metrics read a `score_map`
+                `(H, W)`.
+            target: One `Target` dict for each frame, with a `semantic_map`, `instance_map` or `cityscapes_ids`
+                `(H, W)`, `masks` `(M, H, W)` or `boxes` `(M, 4)`. On several ranks it needs an `image_id`.
+            dataset: The name of the data set, for the frames whose target has no `"dataset"` of its own.
+
+        Raises:
+            ValueError: If a value has a wrong shape, is not finite or would be misread. The message names the item.
+            TypeError: If a value has a wrong type.
+        """
+        self._refuse_if_synced()
+        batch = self._read(preds, target, dataset)
+        self._check_keys(batch.keys)
+        for hook in self._update_hooks.values():
+            batch = as_records(self._records_type, [batch])
+            hook(preds, target, batch)
+        forwarded = _forwarded.get()
+        if forwarded and forwarded[0] is self:
+            forwarded[1].append(batch)
+        else:
+            self._add(batch)
+
+    @never_compiled
+    def forward(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        """Add a batch as `update` does, and score that batch alone.
+
+        Args:
+            *args: Those of `update`.
+            **kwargs: Those of `update`.
+
+        Returns:
+            The keys of `compute()`, for this batch. Scores that a batch leaves undefined are NaN, without a warning.
+
+        Raises:
+            ValueError: As `update`.
+            TypeError: As `update`.
+        """
+        batches: list[CheckedFrames] = []
+        token = _forwarded.set((self, batches))
+        try:
+            self.update(*args, **kwargs)
+        finally:
+            _forwarded.reset(token)
+        records = scored = as_records(self._records_type, batches)
+        if self.dist_sync_on_step and self.distributed_available_fn():
+            scored = self._gather([pack(records)])
+        scores = as_tensors(self._datasets_type(scored, self.options, is_whole=False).scores, self.device)
+        self._add(records)
+        self._forward_cache = scores  # type: ignore[assignment]
+        return scores
+
+    @never_compiled
+    def compute(self) -> dict[str, Tensor]:
+        """Score the frames of all ranks. Every rank must call it.
+
+        Returns:
+            0-d float64 tensors on the metric's device: each score weighted over the data sets, the number of `frames`,
+            and the same under `<data set>/` for each named data set.
+
+        Raises:
+            ValueError: On all ranks alike, if the frames show that the input was misread or that the image ids do not
+                name frames, or if the data sets are not those of `dataset_weights`. The frames are kept.
+        """
+        datasets = self._datasets()
+        datasets.warn_of_undefined_scores(stacklevel=4)
+        return as_tensors(datasets.scores, self.device)
+
+    @never_compiled
+    def evaluate(self) -> AnyEvaluation:
+        """Gather the frames of all ranks for a closer look. Every rank must call it.
+
+        Returns:
+            An evaluation with the scores, curves and intervals. It never changes and never communicates.
+
+        Raises:
+            ValueError: As `compute`.
+        """
+        return self._evaluation_type(self._datasets())
+
+    def consolidate(self) -> AnyEvaluation:
+        """Move the frames of all ranks to the first, whose `state_dict()` then holds them all.
+
+        Every rank must call it. It changes no later result.
+
+        Returns:
+            What `evaluate` returns.
+
+        Raises:
+            ValueError: As `compute`.
+        """
+        datasets, rank = self._datasets(), rank_in(self.process_group)
+        if self._gathers() and rank is not None and len(datasets.records):
+            self._set_chunks([] if rank else [to_tensor(pack(datasets.records))], self._update_count)
+        return self._evaluation_type(datasets)
+
+    def reset(self) -> None:
+        """Forget all frames."""
+        self._set_chunks([], 0)
+        super().reset()
+
+    def set_aside(self) -> Callable[[], None]:
+        """Reset the metric in a way that can be undone.
+
+        Returns:
+            A function that puts the earlier frames back, in place of any added since.
+        """
+        state, updates = self._state, self._update_count
+        self.reset()
+
+        def put_back() -> None:
+            self._state, self._update_count = state, updates
+
+        return put_back
+
+    def register_update_hook(self, hook: UpdateHook) -> RemovableHandle:
+        """Have a function called with each accepted batch.
+
+        Args:
+            hook: It is called as `hook(preds, target, records)`.
+
+        Returns:
+            A handle whose `remove()` ends the calls.
+        """
+        handle = RemovableHandle(self._update_hooks)
+        self._update_hooks[handle.id] = hook
+        return handle
+
+    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
+        """Add the frames of another metric.
+
+        Args:
+            incoming_state: A metric of this class with the same options, its `metric_state`, or its `state_dict()`.
+
+        Raises:
+            ValueError: If it is none of these.
+        """
+        self._refuse_if_synced()
+        if isinstance(incoming_state, FrameMetric):
+            if differing := self.options.differences(incoming_state.options.as_json()):
+                raise ValueError(f"Only metrics with the same options can be merged, but {differing}.")
+            incoming_state = incoming_state.metric_state
+        if isinstance(incoming_state, Mapping) and self._state_name in incoming_state:
+            chunks = [chunk.cpu() for chunk in incoming_state[self._state_name]]
+        elif isinstance(incoming_state, Mapping) and _STORED_KEY in incoming_state:
+            chunks = _as_chunks(self._opened(incoming_state[_STORED_KEY])[0])
+        else:
+            raise ValueError(
+                f"`merge_state` takes an {self.options.METRIC} with the same options, its `metric_state`, or its "
+                f"`state_dict()` after `persistent(True)`. This {type(incoming_state).__name__} is none of them."
+            )
+        self._set_chunks([*self._state.chunks(), *chunks], self._update_count + bool(chunks))
+
+    def state_dict(  # type: ignore[override]
+        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """Store this rank's frames, if `persistent(True)` was called.
+
+        Args:
+            destination: A dict to add to.
+            prefix: What the key begins with.
+            keep_vars: Has no effect, as the state has no gradients.
+
+        Returns:
+            A dict with one uint8 tensor under `"records"`, which every later release opens.
+        """
+        stored = super().state_dict(destination, prefix, keep_vars=True)
+        if stored.pop(prefix + self._state_name, None) is not None:
+            # The rank gives each rank's state a checksum of its own, even where their frames look the same.
+            header = self.options.as_json() | {"rank": 0 if self._is_synced else rank_in(None) or 0}
+            stored[prefix + _STORED_KEY] = to_tensor(seal(header, self._state.buffers()))
+        return stored
+
+    def plot(self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None) -> Any:
+        """Plot the scores that lie in [0, 1], as TorchMetrics does.
+
+        Args:
+            val: A result of `compute()` or `forward`, or a list of them over steps. By default, `compute()`.
+            ax: The matplotlib axes to draw on. By default, new ones.
+
+        Returns:
+            The matplotlib figure and axes.
+        """
+        from oodis_metrics.report.style import plain
+
+        def rates(scores: Mapping[str, Tensor]) -> dict[str, Tensor]:
+            return {plain(key, 200): value for key, value in scores.items() if not key.endswith(("ppf", "frames"))}
+
+        val = self.compute() if val is None else val
+        return self._plot(rates(val) if isinstance(val, Mapping) else [rates(step) for step in val], ax)
+
+    def _check_keys(self, keys: list[FrameKey]) -> None:
+        if self.options.dataset_weights:
+            check_weighted({dataset for dataset, _ in keys}, self.options)
+        ids = [image_id for _, image_id in keys]
+        needs_ids = None in ids and self.options.deduplicate and (self.sync_on_compute or self.dist_sync_on_step)
+        if needs_ids and self.distributed_available_fn() and not is_alone(self.process_group):
+            raise ValueError(
+                f'target[{ids.index(None)}] has no "image_id". On several ranks, ids tell which frames '
+                'DistributedSampler repeated as padding. Add an "image_id" to each target, or pass '
+                "`deduplicate=False` if no two ranks see the same frame."
+            )
+
+    def _add(self, batch: CheckedFrames) -> None:
+        with self._state.lock:
+            self._state.add(batch)
+            self.__dict__["_update_count"] += 1  # Module.__setattr__ would be a tenth of an update of boxes.
+
+    def _gathers(self) -> bool:
+        return bool(self.sync_on_compute and not self._is_synced and self.distributed_available_fn())
+
+    def _datasets(self) -> DataSets[AnyRecords, AnyOptions]:
+        # Whether a rank communicates must not depend on its cache.
+        if self._gathers():
+            return self._datasets_type(self._gather(self._state.buffers()), self.options)
+        with self._state.lock:
+            datasets = self._state.scored or self._datasets_type(self._state.records(), self.options)
+            self._state.scored = datasets if self.compute_with_cache else None
+        return datasets
+
+    def _gather(self, buffers: list[Buffer], group: Any = None, gather: Any = None) -> AnyRecords:
+        group, gather = group or self.process_group, gather or self.dist_sync_fn
+        ranks = gather_records(self._records_type, buffers, self.options, self.device, group, gather)
+        return join_ranks(ranks, self.options.deduplicate)
+
+    def _refuse_if_synced(self) -> None:
+        if self._is_synced:
+            raise TorchMetricsUserError("The metric is synced, and new frames would be lost. Call `unsync()` first.")
+
+    def _opened(self, stored: object) -> tuple[AnyRecords, int]:
+        """The frames of a stored state, and its checksum."""
+        if not (isinstance(stored, Tensor) and stored.dtype == torch.uint8 and stored.ndim == 1):
+            raise ValueError("The state is damaged: it must be one uint8 vector. Do not cast or reshape it.")
+        header, content, version, checksum = unseal(to_buffer(stored))
+        if content and (differing := self.options.differences(header, self.options.RECORDING)):
+            raise ValueError(f"The stored frames were recorded with other options: {differing}. Use the same ones.")
+        return unpack(self._records_type, [content], version), checksum
+
+    def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
+        self._state = State(self._records_type, chunks)
+        self._update_count = updates
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if prefix + _STORED_KEY in state_dict:
+            records, checksum = self._opened(state_dict.pop(prefix + _STORED_KEY))
+            # Lightning loads a checkpoint on every rank. By their origin, its frames count once even without ids.
+            origin = np.where(records.origin, records.origin, np.uint32(checksum or 1))
+            self.reset()
+            self._set_chunks(_as_chunks(replace(records, origin=origin)), min(1, len(records)))
+        super()._load_from_state_dict(state_dict, prefix, *args)
+
+    def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
+        records = self._gather(self._state.buffers(), process_group, dist_sync_fn)
+        self._set_chunks([to_tensor(pack(records))], self._update_count)
+
+    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
+        # No cast or move of a parent module reaches the state.
+        return super()._apply(fn, exclude_state=[self._state_name])
+
+    def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
+        # The stock wrapper counts a refused update.
+        return update
+
+    def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
+        # The stock wrapper skips the gather when it has a cached result, and stays synced after an error.
+        return compute
+
+    def __getattr__(self, name: str) -> Any:
+        # TorchMetrics reads and assigns the state by its name, as a list of tensors.
+        return self._state.chunks() if name == self.__dict__.get("_state_name") else super().__getattr__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == self.__dict__.get("_state_name"):
+            name, value = "_state", State(self._records_type, value)
+        super().__setattr__(name, value)
+
+    def __hash__(self) -> int:
+        # The stock hash reads the state, and changes with it.
+        return id(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_update_hooks": OrderedDict()}
+
+
+def _as_chunks(records: Records) -> list[Tensor]:
+    return [to_tensor(pack(records))] if len(records) else []
