@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import cases
-from test_lightning import events
+from trainers import events
 
 from oodis_metrics import synthetic
 from oodis_metrics.tables import score_table

@@ -2,135 +2,223 @@
 
 from __future__ import annotations
 
+import os
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
 
-from oodis_metrics.evaluation import InstanceEvaluation
-from oodis_metrics.lightning.trainers import Callback, log_picture, rewind_validation, share, shows_pictures
+from oodis_metrics.evaluation import Evaluation
+from oodis_metrics.lightning import trainers
+from oodis_metrics.lightning.loggers import log_picture, log_table, shows_pictures
+from oodis_metrics.lightning.ranks import reaching_all_ranks, share
+from oodis_metrics.lightning.saved_evaluations import Save, SavedEvaluations
+from oodis_metrics.lightning.scores import LoopScores
 from oodis_metrics.lightning.worst_frames import WorstFrames
-from oodis_metrics.metrics.base import as_tensors
-from oodis_metrics.metrics.instance import OoDISInstanceAP
+from oodis_metrics.metrics.base import FrameMetric, as_tensors
 from oodis_metrics.options import is_integer
 from oodis_metrics.report.plots import plot_curves, plot_errors
 from oodis_metrics.report.style import encoded
 
+_Metrics = dict[str, FrameMetric[Any, Any, Any]]
 
-class OoDISCallback(Callback):
-    """Resets, computes and logs every :class:`~oodis_metrics.OoDISInstanceAP` of the module.
 
-    Scores go to ``val/ap``, ``val/<data set>/ap``, ``test/ap`` and so on; with several metrics, to
-    ``val/<name>/ap``. A metric is reset when a loop starts and keeps its frames afterwards, for
-    ``evaluate()``. One that the loop does not update, such as a training metric, is left as it was.
+@dataclass
+class _Loop:
+    """What is held from the start of one validation or test to its end. Metrics go by their path in the module."""
+
+    metrics: _Metrics = field(default_factory=dict)
+    put_back: dict[str, Callable[[], None]] = field(default_factory=dict)
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    worst: dict[str, WorstFrames] = field(default_factory=dict)
+    evaluations: dict[str, Evaluation] = field(default_factory=dict)
+    scores: LoopScores | None = None
+    outputs: Mapping[str, Any] = field(default_factory=dict)
+    ran_a_batch: bool = False
+
+
+class OoDISCallback(trainers.Callback):
+    """Resets, computes and logs every metric of this package that the module holds.
+
+    Scores go to `val/ap`, `val/pixel_ap`, `val/siou`, `val/<data set>/ap`, `test/ap` and so on. Where two metrics that
+    a loop updated have a score of the same name, their names go in between, as in `val/boxes/ap`.
+
+    A metric is reset when a loop starts and keeps its frames afterwards, for `evaluate()`. One that the loop does not
+    update, such as a training metric, is left as it was. So is every metric after the sanity check.
 
     Args:
-        plots: Whether to log pictures to TensorBoard and W&B: the curves, the errors and the worst frames.
-        images: A function from a batch to its images, one for each frame passed to ``update``. Without
-            it, no frame is drawn and no image reaches a logger.
+        plots: Whether to log pictures to TensorBoard, W&B and MLflow: the curves, the errors and the worst frames.
+        images: A function from a batch to its images, one for each frame passed to `update`. Without it, no frame is
+            drawn and no image reaches a logger.
         worst_frames: How many frames to draw.
+        save: Which evaluations to keep as files for `oodis_metrics.load`: those of `"all"` validations, or those of
+            the `"best"`. The best is the one that `ModelCheckpoint` picks, if it monitors something that the validation
+            logs, and else the one with the highest first score. `trainer.validate` and `trainer.test` save under both.
+        save_dir: The folder for these files; by default `evaluations` in the Trainer's `log_dir`.
+
+    Raises:
+        ValueError: If an option has a wrong value.
+        TypeError: If `images` is not a function.
+
+    Example:
+        >>> callback = OoDISCallback(images=lambda batch: batch[0], save="best")
+        >>> callback.saved
+        {}
     """
 
     def __init__(
-        self, plots: bool = True, images: Callable[[Any], Sequence[Any]] | None = None, worst_frames: int = 4
+        self,
+        plots: bool = True,
+        images: Callable[[Any], Sequence[Any]] | None = None,
+        worst_frames: int = 4,
+        save: Save | None = None,
+        save_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if images is not None and not callable(images):
             raise TypeError("`images` must be a function from a batch to its images, such as `lambda batch: batch[0]`.")
         if not (is_integer(worst_frames) and worst_frames >= 0):
             raise ValueError(f"`worst_frames` must be an integer, 0 or more, but is {worst_frames!r}.")
+        if save not in (None, *get_args(Save)):
+            raise ValueError(f'`save` must be "all", "best" or None, but is {save!r}. A folder goes in `save_dir`.')
+        if save_dir is not None and save is None:
+            raise ValueError('`save_dir` is given, but nothing would be saved. Add `save="all"` or `save="best"`.')
         self.plots = plots
         self.images = images
         self.worst_frames = worst_frames
-        self._forget()
+        self._files = SavedEvaluations(save, save_dir) if save else None
+        self._loop = _Loop()
+        self._last_logged: list[str] = []
 
-    def _forget(self) -> None:
-        self._metrics: dict[str, OoDISInstanceAP] = {}
-        self._earlier_states: dict[str, dict[str, Any]] = {}
-        self._worst: dict[str, WorstFrames] = {}
-        self._evaluations: dict[str, InstanceEvaluation] = {}
-        self._ran_a_batch = False
+    @property
+    def saved(self) -> dict[str, Path]:
+        """On rank 0, the files that were saved last, by their metric's name. After a fit, those of the best."""
+        return dict(self._files.latest) if self._files else {}
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Choose the folder for saved evaluations."""
+        if self._files and stage != "predict" and not trainer.fast_dev_run:
+            self._files.choose_folder(trainer)
 
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
+        """Refuse a module without a metric before it trains."""
         _find_metrics(pl_module)
 
-    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
-        self._stop()
-
-    def _stop(self) -> None:
-        for worst in self._worst.values():
-            worst.close()
-        for name, metric in self._metrics.items():
-            if name not in self._evaluations and not metric.update_called:
-                metric.merge_state(self._earlier_states[name])
-        self._forget()
-
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        rewind_validation(trainer)
-        self._metrics = _find_metrics(pl_module)
-        for name, metric in self._metrics.items():
-            self._earlier_states[name] = metric.metric_state
-            metric.reset()
+        """Reset the metrics."""
+        trainers.rewind_validation(trainer)
+        loop = self._loop = _Loop(_find_metrics(pl_module))
+        wanted = self.plots and self.images and self.worst_frames and not trainer.sanity_checking
         # Rank 0 decides for all, as it may be the only one with a logger.
-        wanted = self.plots and self.worst_frames and not trainer.sanity_checking
-        if wanted and self.images and share(trainer, {"draws": shows_pictures(trainer)}, [])[0][0]["draws"]:
-            self._worst = {
-                name: WorstFrames(each, self.worst_frames, self.images) for name, each in self._metrics.items()
-            }
+        draws = wanted and share(trainer, {"draws": shows_pictures(trainer)}, [])[0][0]["draws"]
+        for path, metric in loop.metrics.items():
+            loop.put_back[path] = metric.set_aside()
+            loop.cleanup.enter_context(reaching_all_ranks(trainer, metric))
+            if draws and self.images and WorstFrames.can_draw(metric):
+                loop.worst[path] = WorstFrames(metric, self.worst_frames, self.images)
+                loop.cleanup.callback(loop.worst[path].close)
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._ran_a_batch = True
-        for worst in self._worst.values():
+        """Note the batch, whose images the worst frames may need."""
+        self._loop.ran_a_batch = True
+        for worst in self._loop.worst.values():
             worst.begin_step(batch)
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        """Gather the frames of all ranks, and log the scores."""
         if trainer.sanity_checking:
             return
-        for name, metric in self._metrics.items():
+        loop = self._loop
+        for path, metric in loop.metrics.items():
             # Rank 0 writes the checkpoints, so it gets all frames.
-            evaluation = metric.consolidate()
-            if not len(evaluation):
-                continue
-            self._evaluations[name] = evaluation
-            scores = as_tensors(evaluation.scores(), metric.device)
-            # The ranks agree already. Lightning warns without sync_dist, and a mean would change the last digit.
-            agreed = metric.sync_on_compute and metric.process_group is None
-            named = {_prefix(trainer, name) + key: value for key, value in scores.items()}
-            pl_module.log_dict(named, sync_dist=agreed, reduce_fx="max")
-        if self._ran_a_batch and not self._evaluations:
-            warnings.warn("OoDISCallback has nothing to log. Call the metric's `update` in each step.", stacklevel=1)
+            if len(evaluation := metric.consolidate()):
+                loop.evaluations[path] = evaluation
+        self._last_logged = list(loop.evaluations)
+        if not loop.evaluations:
+            if loop.ran_a_batch:
+                warnings.warn(
+                    "OoDISCallback has nothing to log. Call the metric's `update` in each step.", stacklevel=1
+                )
+            return
+        loop.scores, loop.outputs = LoopScores(loop.evaluations), trainers.loop_outputs(trainer)
+        scores = as_tensors(_keyed(trainer, loop.scores), pl_module.device)
+        updated = [loop.metrics[path] for path in loop.evaluations]
+        ranks_agree = all(metric.sync_on_compute and metric.process_group is None for metric in updated)
+        # `rank_zero_only` leaves each rank's value as it is, and `sync_dist` tells Lightning that this is right.
+        pl_module.log_dict(scores, sync_dist=ranks_agree, rank_zero_only=True)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
-        # Each rank takes part in the gather of frames, whether or not it has any.
-        for name, worst in self._worst.items():
-            for place, png in enumerate(worst.pictures(trainer), start=1):
-                log_picture(trainer, f"{_prefix(trainer, name)}worst_frames/{place}", png)
-        if self.plots and trainer.is_global_zero and shows_pictures(trainer):
-            for name, evaluation in self._evaluations.items():
-                for tag, plot in (("curves", plot_curves), ("errors", plot_errors)):
-                    log_picture(trainer, _prefix(trainer, name) + tag, encoded(plot(evaluation, compact=True)))
-        if trainer.sanity_checking:
-            for metric in self._metrics.values():
-                metric.reset()
-        self._stop()
+        """Save the evaluations, and log the table and the pictures at the step of the scores."""
+        loop = self._loop
+        if loop.scores:
+            logged = _keyed(trainer, loop.scores)
+            if self._files and trainer.is_global_zero and not trainer.fast_dev_run:
+                named = {loop.scores.names[path]: evaluation for path, evaluation in loop.evaluations.items()}
+                self._files.add(trainer, named, {**logged, **loop.outputs})
+            self._show(trainer, loop.scores)
+            trainers.print_once(trainer, logged)
+        self._end_loop(keeps_frames=not trainer.sanity_checking)
 
     on_test_start = on_validation_start
     on_test_batch_start = on_validation_batch_start
     on_test_epoch_end = on_validation_epoch_end
     on_test_end = on_validation_end
 
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        """Leave each metric with the frames that the loop gave it, or else with its earlier ones."""
+        self._end_loop(keeps_frames=True)
 
-def _find_metrics(module: Any) -> dict[str, OoDISInstanceAP]:
-    """The module's metrics by the shortest names that tell them apart."""
-    found = {path: each for path, each in module.named_modules() if isinstance(each, OoDISInstanceAP)}
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Have a spawned process hand the frames of the last validation back with the weights."""
+        if stage == "fit" and trainers.is_spawned(trainer):
+            for path in self._last_logged:
+                pl_module.get_submodule(path).persistent(True)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Which saved evaluation is the best so far, for a checkpoint."""
+        return self._files.state_dict() if self._files else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take a result of `state_dict` back."""
+        if self._files:
+            self._files.load_state_dict(state_dict)
+
+    def _show(self, trainer: Any, scores: LoopScores) -> None:
+        loop, stage = self._loop, trainers.stage_of(trainer)
+        step = trainers.step_of(trainer, loop.outputs)
+        for path, evaluation in loop.evaluations.items():
+            # Each rank takes part in the gather of the worst frames, whether or not it has any.
+            pictures = loop.worst[path].pictures(trainer) if path in loop.worst else {}
+            if self.plots and trainer.is_global_zero and shows_pictures(trainer):
+                pictures |= {
+                    n: encoded(p(evaluation, compact=True))
+                    for n, p in (("curves", plot_curves), ("errors", plot_errors))
+                }
+            for name, png in pictures.items():
+                log_picture(trainer, f"{stage}/{scores.scopes[path]}{name}", png, step)
+        if trainer.is_global_zero:
+            log_table(trainer, f"{stage}/scores", scores.by_dataset(), step)
+
+    def _end_loop(self, keeps_frames: bool) -> None:
+        loop, self._loop = self._loop, _Loop()
+        loop.cleanup.close()
+        for path, put_back in loop.put_back.items():
+            if not (keeps_frames and (path in loop.evaluations or loop.metrics[path].update_called)):
+                put_back()
+
+
+def _find_metrics(module: Any) -> _Metrics:
+    found = {path: each for path, each in module.named_modules() if isinstance(each, FrameMetric)}
     if not found:
         raise ValueError(
             f"OoDISCallback found no metric in {type(module).__name__}. Assign one in `__init__`, as in "
             "`self.oodis = OoDISInstanceAP()`; several go in a MetricCollection or ModuleDict, not a plain dict."
         )
-    names = [path.rpartition(".")[2] for path in found] if len(found) > 1 else [""]
-    return dict(zip(names, found.values(), strict=True)) if len(set(names)) == len(names) else found
+    return found
 
 
-def _prefix(trainer: Any, name: str) -> str:
-    return ("test/" if trainer.testing else "val/") + (f"{name}/" if name else "")
+def _keyed(trainer: Any, scores: LoopScores) -> dict[str, float]:
+    return {f"{trainers.stage_of(trainer)}/{key}": value for key, value in scores.by_key().items()}

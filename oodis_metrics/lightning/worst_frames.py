@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from oodis_metrics.analysis.frames import frame_results
 from oodis_metrics.inputs import Predictions, Targets
-from oodis_metrics.lightning.trainers import share
-from oodis_metrics.metrics.instance import OoDISInstanceAP
+from oodis_metrics.lightning.ranks import share
+from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.report.outlines import FrameView, view_frame
 from oodis_metrics.report.overlay import draw, frame_title
@@ -26,7 +27,16 @@ class _Place(NamedTuple):
 
 
 class WorstFrames:
-    def __init__(self, metric: OoDISInstanceAP, count: int, images_of: Callable[[Any], Sequence[Any]]) -> None:
+    """Watches the updates of one metric until it is closed."""
+
+    @staticmethod
+    def can_draw(metric: FrameMetric[Any, Any, Any]) -> bool:
+        """A frame is drawn with its hits, false alarms and misses, which only scored instances have."""
+        return isinstance(metric.options, InstanceOptions)
+
+    def __init__(
+        self, metric: FrameMetric[Any, Any, Any], count: int, images_of: Callable[[Any], Sequence[Any]]
+    ) -> None:
         self._options = metric.options
         self._count = count
         self._images_of = images_of
@@ -61,8 +71,8 @@ class WorstFrames:
             if place in worst and place not in self._kept:
                 self._kept[place] = view_frame(pred, target, self._options, image)
 
-    def pictures(self, trainer: Any) -> list[bytes]:
-        """On rank 0, the worst frames of all ranks as PNGs. Every rank must call it."""
+    def pictures(self, trainer: Any) -> dict[str, bytes]:
+        """On rank 0, the worst frames of all ranks as PNGs, by name. Every rank must call it."""
         self.begin_step(None)
         owners: dict[_Place, int] = {}
         for rank, (header, _) in enumerate(share(trainer, {"places": list(self._kept)}, [])):
@@ -73,4 +83,4 @@ class WorstFrames:
             p: encoded(draw(self._kept[p], p.title, compact=True)) for p in worst if owners[p] == trainer.global_rank
         }
         pictures = [bytes(share(trainer, {}, [ours.get(place, b"")])[owners[place]][1]) for place in worst]
-        return pictures if trainer.is_global_zero else []
+        return {f"worst_frames/{n}": png for n, png in enumerate(pictures, start=1) if trainer.is_global_zero}
