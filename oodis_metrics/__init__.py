@@ -4,12 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from oodis_metrics import functional, synthetic
-    from oodis_metrics.evaluation import Evaluation, InstanceEvaluation
+    from oodis_metrics import functional, report, synthetic, tables
+    from oodis_metrics.evaluation import Evaluation, InstanceEvaluation, load
     from oodis_metrics.inputs import Prediction, Target
     from oodis_metrics.metrics.instance import OoDISInstanceAP
 
-__all__ = ["Evaluation", "InstanceEvaluation", "OoDISInstanceAP", "Prediction", "Target", "functional", "synthetic"]
+__all__ = [
+    "Evaluation",
+    "InstanceEvaluation",
+    "OoDISInstanceAP",
+    "Prediction",
+    "Target",
+    "functional",
+    "load",
+    "report",
+    "synthetic",
+    "tables",
+]
 
 _HOMES = {
     "Evaluation": "evaluation",
@@ -17,6 +28,7 @@ _HOMES = {
     "OoDISInstanceAP": "metrics.instance",
     "Prediction": "inputs",
     "Target": "inputs",
+    "load": "evaluation",
 }
 
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from oodis_metrics.analysis.comparable import check_same_task
 from oodis_metrics.arrays import Floats, Ints, blocks
 from oodis_metrics.options import is_integer, is_number
 from oodis_metrics.scoring.datasets import DataSets, Scores
@@ -17,13 +17,28 @@ _CELLS_AT_ONCE = 1 << 22
 
 
 class Interval(NamedTuple):
+    """A confidence interval.
+
+    Attributes:
+        low: Its lower end.
+        high: Its upper end.
+    """
+
     low: float
     high: float
 
 
 @dataclass(frozen=True)
 class Difference:
-    """One score of two models on the same frames. ``low`` and ``high`` bound ``difference``, which is a - b."""
+    """One score of two models on the same frames.
+
+    Attributes:
+        a: The score of the first model.
+        b: The score of the second.
+        difference: `a - b`.
+        low: The lower end of the confidence interval of the difference.
+        high: Its upper end.
+    """
 
     a: float
     b: float
@@ -46,7 +61,7 @@ def compare(
     a: DataSets[Any, Any], b: DataSets[Any, Any], samples: int, level: float, seed: int
 ) -> dict[str, Difference]:
     _check(samples, level, seed)
-    _check_same_task(a, b)
+    check_same_task(a, b, "the first", "the second")
     ours, theirs = resampled(a, samples, seed), resampled(b, samples, seed)
     return {
         key: Difference(
@@ -71,7 +86,7 @@ def generator(seed: int, dataset: str | None) -> np.random.Generator:
 
 
 def draw_repeats(rng: np.random.Generator, samples: int, frames: int) -> Ints:
-    """``(samples, frames)``: how often each frame is drawn."""
+    """`(samples, frames)`: how often each frame is drawn."""
     draws = rng.integers(frames, size=(samples, frames)) + frames * np.arange(samples)[:, None]
     return np.bincount(draws.ravel(), minlength=draws.size).reshape(draws.shape).astype(np.int32)
 
@@ -97,24 +112,3 @@ def _check(samples: int, level: float, seed: int) -> None:
         raise ValueError(f"`level` must lie between 0 and 1, such as 0.95, but is {level!r}.")
     if not (is_integer(seed) and seed >= 0):
         raise ValueError(f"`seed` must be an integer, 0 or more, but is {seed!r}.")
-
-
-def _check_same_task(a: DataSets[Any, Any], b: DataSets[Any, Any]) -> None:
-    if differing := a.options.differences(b.options.as_json(), a.options.SCORING):
-        raise ValueError(f"Both models must be scored by the same rules, but {differing}.")
-    ours, theirs = Counter(a.records.keys), Counter(b.records.keys)
-    if ours != theirs:
-        dataset, image_id = next(iter((ours - theirs) + (theirs - ours)))
-        raise ValueError(
-            f"Both models must be scored on the same frames, but {(ours - theirs).total()} are only in the first and "
-            f"{(theirs - ours).total()} only in the second, such as image {image_id!r} of data set {dataset!r}."
-        )
-    for name, records in a.parts.items():
-        # Converting boxes between formats in float32 moves their areas a little.
-        differs = np.flatnonzero(~np.isclose(a.truth_sizes(name), b.truth_sizes(name), 1e-4, 0.5))
-        if len(differs):
-            raise ValueError(
-                f"Both models must be scored on the same frames, but the ground truth differs in frame {differs[0]} "
-                f"of data set {name!r} (image id {records.keys[differs[0]][1]!r}). Use the same labels, "
-                "and give ids or the same order."
-            )

@@ -24,15 +24,31 @@ _NEAR_IOU = 0.1
 
 @dataclass(frozen=True)
 class ErrorKind:
+    """The errors of one kind.
+
+    Attributes:
+        false_alarms: How many false alarms are of this kind.
+        misses: How many misses are.
+        ap_gain: What AP at this IoU would gain if this kind alone were fixed.
+    """
+
     false_alarms: int
     misses: int
     ap_gain: float
-    """What AP at this IoU would gain if this kind alone were fixed."""
 
 
 @dataclass(frozen=True)
 class Errors:
-    """The errors at one IoU. The counts of the kinds add up to the totals."""
+    """The errors at one IoU. The counts of the kinds add up to the totals.
+
+    Attributes:
+        iou: The IoU that a match needs.
+        ap: The AP at that IoU, weighted over the data sets.
+        hits: The predictions that found an object.
+        false_alarms: The predictions that found none and were not dropped.
+        misses: The objects that no prediction found.
+        kinds: By name: `duplicate`, `merge`, `fragment`, `localisation`, `background` and `unseen`.
+    """
 
     iou: float
     ap: float
@@ -47,7 +63,7 @@ def errors(datasets: InstanceDataSets, iou: float) -> Errors:
     hits, counts, aps = 0, np.zeros((2, len(KINDS)), np.int64), []
     for ranking in datasets.rankings.values():
         outcome = match_at(ranking, iou)
-        blame = _Blame(ranking, outcome, threshold)
+        blame = Blame(ranking, outcome, threshold)
         hits += len(outcome.hits)
         counts += [np.bincount(kinds, minlength=len(KINDS)) for kinds in (blame.alarm_kind, blame.miss_kind)]
         ap = average_precision(Tally(ranking), outcome)
@@ -62,7 +78,7 @@ def errors(datasets: InstanceDataSets, iou: float) -> Errors:
     return Errors(float(iou), float(ap), hits, int(counts[0].sum()), int(counts[1].sum()), kinds)
 
 
-class _Blame:
+class Blame:
     """Each overlapping pair has a kind. A false alarm or a missed object takes the first kind among its pairs."""
 
     def __init__(self, ranking: Ranking, outcome: Outcome, threshold: float) -> None:

@@ -22,7 +22,16 @@ _RECALL_EDGES = [30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5]
 
 @dataclass(frozen=True)
 class SizeScores:
-    """The scores of the objects with an area from ``low`` to ``high`` pixels; NaN where there are none."""
+    """The scores of one size class, which are NaN where it has no objects.
+
+    Attributes:
+        low: The least area of the class, in pixels.
+        high: The greatest.
+        objects: How many objects it has.
+        ap: Its AP.
+        ap50: Its AP at an IoU of 0.5.
+        ar: Its AR at the largest k.
+    """
 
     low: float
     high: float
@@ -30,12 +39,17 @@ class SizeScores:
     ap: float
     ap50: float
     ar: float
-    """AR at the largest k."""
 
 
 @dataclass(frozen=True, eq=False)
 class RecallBySize:
-    """Bin i holds the objects with ``edges[i] <= area < edges[i + 1]``. An empty bin's recall is NaN."""
+    """The share of objects found, in bins of area.
+
+    Attributes:
+        edges: `(B + 1,)` Bin i holds the objects with `edges[i] <= area < edges[i + 1]`.
+        objects: `(B,)` How many objects each bin has.
+        recall: `(B,)` The share of them that is found; NaN in an empty bin.
+    """
 
     edges: Floats
     objects: Ints
@@ -65,10 +79,16 @@ def by_size(datasets: InstanceDataSets, edges: Iterable[float] | None) -> dict[s
 
 
 def recall_by_size(ranking: Ranking, iou: float, edges: Iterable[float] | None) -> RecallBySize:
+    outcome, areas = match_at(ranking, iou), ranking.records.region_size
+    return binned_recall(areas[outcome.objects], areas[outcome.found], edges)
+
+
+def binned_recall(areas: Floats, found_areas: Floats, edges: Iterable[float] | None) -> RecallBySize:
+    """From the areas of all objects, and of those that were found."""
     inner = _RECALL_EDGES if edges is None else _checked(edges)
-    outcome = match_at(ranking, iou)
-    bins = np.searchsorted(inner, ranking.records.region_size, "right")
-    objects, found = (np.bincount(bins[each], minlength=len(inner) + 1) for each in (outcome.objects, outcome.found))
+    objects, found = (
+        np.bincount(np.searchsorted(inner, each, "right"), minlength=len(inner) + 1) for each in (areas, found_areas)
+    )
     return RecallBySize(np.array([0, *inner, np.inf]), objects, found / np.where(objects, objects, np.nan))
 
 

@@ -19,7 +19,7 @@ from oodis_metrics.lightning.scores import LoopScores
 from oodis_metrics.lightning.worst_frames import WorstFrames
 from oodis_metrics.metrics.base import FrameMetric, as_tensors
 from oodis_metrics.options import is_integer
-from oodis_metrics.report.plots import plot_curves, plot_errors
+from oodis_metrics.report import plot_curves, plot_errors
 from oodis_metrics.report.style import encoded
 
 _Metrics = dict[str, FrameMetric[Any, Any, Any]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from oodis_metrics.analysis.frames import frame_results
+from oodis_metrics.analysis.frames import badness
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.lightning.ranks import share
 from oodis_metrics.metrics.base import FrameMetric
@@ -14,14 +14,13 @@ from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.report.outlines import FrameView, view_frame
 from oodis_metrics.report.overlay import draw, frame_title
 from oodis_metrics.report.style import encoded
-from oodis_metrics.scoring.ranking import Ranking
 
 
 class _Place(NamedTuple):
     """Sorts the worst frame first, and tells a frame that padding repeated."""
 
-    minus_errors: int
-    minus_misses: int
+    minus_errors: float
+    minus_top_alarm: float
     title: str
     fingerprint: int
 
@@ -49,9 +48,8 @@ class WorstFrames:
         self._handle.remove()
 
     def _note(self, preds: Predictions, target: Targets, records: InstanceRecords) -> None:
-        for index, result in enumerate(frame_results(Ranking(records, self._options), 0.5)):
-            errors, misses = result.badness
-            place = _Place(-errors, -misses, frame_title(records.keys[index]), int(records.fingerprint[index]))
+        for index, (errors, top_alarm, *_) in enumerate(badness(records, self._options)):
+            place = _Place(-errors, -top_alarm, frame_title(records.keys[index]), int(records.fingerprint[index]))
             self._step.append((place, preds[index], target[index]))
 
     def begin_step(self, batch: Any) -> None:
