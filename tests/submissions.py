@@ -127,5 +127,19 @@ def only(files, prefix, new_prefix=""):
     }
 
 
+def renamed(files, **names):
+    for old, new in names.items():
+        files = {name.replace(old, new): data for name, data in files.items()}
+    return files
+
+
+def scores(result):
+    """The scores of a successful run of the command line with --json."""
+    status, out, err = result
+    assert status == 0, err
+    return json.loads(out)
+
+
 MASKS, BOXES, LABELS = mask_files(), box_files(), label_files()
+PNG_LABELS = {name: data for name, data in LABELS.items() if name.endswith(".png")}
 A_LIST, A_MASK, A_LABEL = (f"roadanomaly/zebra0000_instanceIds{end}" for end in ("_pred.txt", "_0_1.png", ".png"))

@@ -14,11 +14,25 @@ import pytest
 import submissions as sub
 import torch
 from PIL import Image
-from submissions import A_LABEL, A_LIST, A_MASK, BOXES, LABELS, MASKS, SIZE, edited, edited_json, only, png, write
+from submissions import (
+    A_LABEL,
+    A_LIST,
+    A_MASK,
+    BOXES,
+    LABELS,
+    MASKS,
+    PNG_LABELS,
+    SIZE,
+    edited,
+    edited_json,
+    only,
+    png,
+    renamed,
+    scores,
+    write,
+)
 
 from oodis_metrics.io import FileError, evaluate_submission, read_target, verify_submission
-
-PNG_LABELS = {name: data for name, data in LABELS.items() if name.endswith(".png")}
 
 
 @pytest.fixture
@@ -27,12 +41,6 @@ def evaluate(run, tmp_path):
         return run("evaluate", write(tmp_path / name, submission), write(tmp_path / "labels", labels), "--json")
 
     return evaluate
-
-
-def scores(result):
-    status, out, err = result
-    assert status == 0, err
-    return json.loads(out)
 
 
 def overall(scores):
@@ -72,6 +80,7 @@ ENCODINGS = {
     "palette all black": lambda m: png(palette(m, [0] * 768)),
     "RGB 0/1": lambda m: png(channels(m, m, m)),
     "RGB blue": lambda m: png(channels(0, 0, m * 255)),
+    "RGBA with the shape twice": lambda m: png(channels(*[m * 255] * 4)),
     "RGBA": lambda m: png(channels(m * 255, m * 255, m * 255, 255)),
     "grey and alpha": lambda m: png(channels(m, 255)),
     "16-bit RGB 0/1": lambda m: raw_png(
@@ -90,6 +99,13 @@ SAVED = {
     "blank lines": edited(MASKS, ".txt", lambda data: b"\n" + data.replace(b"\n", b"\n \n")),
     "tabs": edited(MASKS, ".txt", lambda data: data.replace(b" ", b"\t")),
     "spaces": edited(MASKS, ".txt", lambda data: b" " + data.replace(b" ", b"   ").replace(b"\n", b" \n")),
+    "two fields": edited(MASKS, ".txt", lambda data: data.replace(b" 1 ", b" ")),
+    "four fields": edited(MASKS, ".txt", lambda data: data.replace(b" 1 ", b" 1 0.5 ")),
+    "label as a float": edited(MASKS, ".txt", lambda data: data.replace(b" 1 ", b" 26.0 ")),
+    "repeated lines": edited(MASKS, ".txt", lambda data: data * 2),
+    "detectron2's lists": {n.replace("gtCoarse_instanceIds_pred", "leftImg8bit_pred"): d for n, d in MASKS.items()},
+    "plain lists": {name.replace("_instanceIds_pred", ""): data for name, data in MASKS.items()},
+    "capitals": {name.replace(".txt", ".TXT"): data for name, data in MASKS.items()},
     "empty list": edited(MASKS, "000010_gtCoarse_instanceIds_pred.txt", lambda data: b""),
     "tiny placeholder": edited(MASKS, "000010_gtCoarse_instanceIds_0_1.png", lambda data: png(np.zeros((1, 1), bool))),
 }
@@ -130,12 +146,6 @@ def test_data_sets_come_from_either_side(evaluate):
         )
     ) == sub.mask_scores(["roadanomaly"])
     assert scores(evaluate({name.split("/")[1]: data for name, data in MASKS.items() if data})) == sub.mask_scores()
-
-
-def renamed(files, **names):
-    for old, new in names.items():
-        files = {name.replace(old, new): data for name, data in files.items()}
-    return files
 
 
 def test_data_sets_of_ones_own_with_the_same_frame_names(evaluate):
@@ -217,7 +227,9 @@ def test_the_table_and_scores_txt_and_nothing_else(run, tmp_path, monkeypatch, f
     status, out, err = run("evaluate", "submission", "labels", "--report", "out/r.html", "out")
     expected = sub.mask_scores() if files is MASKS else sub.box_scores()
     assert (status, err) == (0, "")
-    assert [line.split()[0] for line in out.splitlines()] == ["data", *sub.IMAGES, "weighted"]
+    assert [line.split()[0] for line in out.splitlines()] == ["Task:", "data", *sub.IMAGES, "weighted"]
+    named = "segmentation (masks). Protocol: cityscapes." if files is MASKS else "detection (boxes). Protocol: coco."
+    assert out.splitlines()[0] == f"Task: {named}"
     assert out.splitlines()[-1].split()[1] == f"{100 * expected['ap']:.2f}"
     assert set(tmp_path.rglob("*")) - before == {tmp_path / "out", tmp_path / "out/scores.txt", tmp_path / "out/r.html"}
     assert (tmp_path / "out/scores.txt").read_text() == "".join(
@@ -242,14 +254,16 @@ NAME = A_MASK.split("/")[1]
 REFUSED = {
     "truncated": (MASKS | {A_MASK: MASKS[A_MASK][:-30]}, LABELS, f"{A_MASK}: cannot be read as a PNG"),
     "not a PNG": (MASKS | {A_MASK: b"\xff\xd8\xff"}, LABELS, f"{A_MASK}: cannot be read as a PNG"),
-    "wrong size": (MASKS | {A_MASK: png(SHAPE[:20])}, LABELS, f"{A_MASK}: is 96x20 pixels, but its label is 96x48"),
+    "wrong size": (MASKS | {A_MASK: png(SHAPE[:20])}, LABELS, f"{A_MASK}: is 20 x 96 pixels, but its label is 48 x 96"),
     "huge": (MASKS | {A_MASK: raw_png(60_000, 60_000, 8, 0)}, LABELS, "over the limit"),
     "colour map": (MASKS | {A_MASK: png(channels(68, SHAPE * 200, 84))}, LABELS, "no black background"),
     "coloured palette": (MASKS | {A_MASK: png(palette(SHAPE, [9, 9, 9, 255, 0, 0]))}, LABELS, "no black background"),
     "alpha only": (MASKS | {A_MASK: png(channels(0, 0, 0, SHAPE * 255))}, LABELS, "only in the alpha channel"),
     "no list": (without(MASKS, A_LIST), LABELS, "lacks zebra0000_instanceIds_pred.txt"),
     "no mask": (without(MASKS, A_MASK), LABELS, f"{A_LIST}, line 1: the mask {NAME} is not in"),
-    "two fields": (line(f"{NAME} 0.5"), LABELS, "line 1: is"),
+    "one field": (line(NAME), LABELS, "line 1: is"),
+    "swapped": (line(f"{NAME} 0.83 1"), LABELS, "line 1: has the label 0.83 and the score 1, which look swapped"),
+    "cut-out": (MASKS | {A_MASK: png(channels(*[np.arange(96)] * 3, SHAPE * 255))}, LABELS, "another in the alpha"),
     "NaN": (line(f"\n{NAME} 1 nan"), LABELS, "line 2: the score is 'nan'"),
     "decimal comma": (line(f"{NAME} 1 0,5"), LABELS, "the score is '0,5'"),
     "twice": (line(f"{NAME} 1 0.5\n./{NAME} 1 0.4"), LABELS, "listed twice"),
@@ -257,7 +271,7 @@ REFUSED = {
     "absolute": (line("/masks/a.png 1 0.5"), LABELS, "leads outside"),
     "escape codes": (line("\x1b[2Ja.png 1 0.5"), LABELS, r"\x1b[2Ja.png"),
     "UTF-16": (MASKS | {A_LIST: "a.png 1 1".encode("utf-16")}, LABELS, f"{A_LIST}: cannot be read as UTF-8"),
-    "many masks": (line("a.png 1 1\n" * 10_001), LABELS, "10,001 masks, over the limit"),
+    "many masks": (line("a.png 1 1\n" * 10_001), LABELS, "over the limit of 10,000 masks"),
     "long list": (line(" " * (9 << 20)), LABELS, "over the limit of 8 MiB"),
     "two copies": (MASKS | only(MASKS, "roadanomaly/", "old/roadanomaly/"), LABELS, "is also in"),
     "two labels": (MASKS, LABELS | only(LABELS, "roadanomaly/", "old/roadanomaly/"), "has two labels"),
@@ -275,11 +289,6 @@ REFUSED = {
         "lacks zebra0000",
     ),
     "grey colour map": (MASKS | {A_MASK: png(SHAPE * np.uint8(185) + np.uint8(30))}, LABELS, "no black background"),
-    "one other id": (
-        edited(BOXES, ".json", lambda data: data.replace(b"way_1.png", b"way_1.webp")),
-        LABELS,
-        "like 'one-way_1.png'",
-    ),
     "set misnamed": (BOXES, renamed(LABELS, roadanomaly="anomaly_val"), "the same name on both sides"),
     "labels of unknown sets": (
         only(BOXES, "roada", "roada"),
@@ -290,26 +299,31 @@ REFUSED = {
     "nothing": ({"notes.txt": b""}, LABELS, "neither mask lists"),
     "both kinds": (MASKS | BOXES, LABELS, "both masks and boxes"),
     "other ids": (
-        edited(BOXES, "roadanomaly.json", lambda data: data.replace(b".png", b".jpg")),
+        edited(BOXES, "roadanomaly.json", lambda data: data.replace(b".png", b"_rgb.png")),
         LABELS,
-        "'zebra0000.jpg'",
+        "'zebra0000_rgb.png' matches no label",
     ),
     "cut JSON": (
         edited(BOXES, "roadanomaly.json", lambda data: data[:-9]),
         LABELS,
         "roadanomaly.json: cannot be read as JSON",
     ),
-    "deep JSON": (BOXES | {"roadanomaly.json": b"[" * 100_000}, LABELS, "cannot be read as JSON"),
-    "no list of results": (BOXES | {"roadanomaly.json": b"{}"}, LABELS, "no list of COCO results"),
-    "infinite score": (result(score=float("inf")), LABELS, "result 1: the score is inf"),
-    "negative box": (result(bbox=[1, 1, -1, 1]), LABELS, "result 1: bbox is [1, 1, -1, 1]"),
-    "category": (result(category_id=0), LABELS, "has category_id 0"),
-    "no image id": (result(image_id=None), LABELS, 'result 1: needs an "image_id"'),
+    "deep JSON": (BOXES | {"roadanomaly.json": b'[{"a":' + b"[" * 100_000}, LABELS, "cannot be read as JSON"),
+    "no list of results": (BOXES | {"roadanomaly.json": b"{}"}, LABELS, "cannot be read as a list of COCO results"),
+    "infinite score": (
+        result(score=float("inf")),
+        LABELS,
+        "result 1: has no score, or one that is not a finite number",
+    ),
+    "short box": (result(bbox=[1, 1, 1]), LABELS, "result 1: has no bbox, or one that is not four finite"),
+    "NaN box": (result(bbox=[np.nan, 1, 1, np.nan]), LABELS, "result 1: has no bbox, or one that is not four finite"),
+    "category": (result(category_id=0), LABELS, "has the categories 0, 1"),
+    "no image id": (result(image_id=None), LABELS, "$[1].image_id"),
     "empty and unnamed": ({"results.json": b"[]"}, LABELS, "<set>.json"),
     "several classes": (
         BOXES,
         edited_json(LABELS, "roadanomaly_label.json", lambda file: file["annotations"][0].update(category_id=2)),
-        "categories [1, 2]",
+        "categories 1, 2",
     ),
 }
 
@@ -363,7 +377,7 @@ def damage(data, rng):
     return bytes(data)
 
 
-@pytest.mark.filterwarnings("ignore:Labelled but")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("what", ["mask", "1-bit mask", "palette mask", "label", "zip of masks", "zip of boxes"])
 def test_damage_gives_our_error_or_the_right_score(tmp_path, what):
     """These formats have checksums, so no damage may change a score."""
@@ -388,7 +402,7 @@ def test_damage_gives_our_error_or_the_right_score(tmp_path, what):
     assert refused > 50
 
 
-@pytest.mark.filterwarnings("ignore:There are no objects", "ignore:Labelled", "ignore:Predicted")
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", [A_LIST, "roadanomaly.json", "roadanomaly_label.json"])
 def test_damaged_text_gives_our_error_or_some_score(tmp_path, name):
     rng, refused = np.random.default_rng(0), 0
@@ -435,7 +449,9 @@ def test_help_verify_and_boxes_need_no_torch(tmp_path):
     masks, boxes, labels = (
         write(tmp_path / name, files) for name, files in (("m.zip", MASKS), ("b.zip", BOXES), ("l", LABELS))
     )
-    for arguments in (["--help"], ["verify", masks], ["verify", boxes], ["evaluate", boxes, labels]):
+    expected = write(tmp_path, {"list": "\n".join(name for name in MASKS if name.endswith(".txt")).encode()}) / "list"
+    verify = ["verify", "--expected-files", expected]
+    for arguments in (["--help"], [*verify, masks], [*verify, boxes], ["evaluate", boxes, labels]):
         done = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "oodis_metrics", *arguments], capture_output=True, text=True
         )

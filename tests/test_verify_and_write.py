@@ -40,6 +40,13 @@ ACCEPTED = {
     "boxes": BOXES,
     "description": MASKS | {"description.txt": b"name: A\npaper_link: https://example.org\n"},
     "CRLF": list_as(lambda data: data.replace(b"\n", b"\r\n")),
+    "two fields": list_as(lambda data: data.replace(b" 1 ", b" ")),
+    "four fields": list_as(lambda data: data.replace(b" 1 ", b" 1 car ")),
+    "dot slash": list_as(lambda data: data.replace(b"zebra", b"./zebra")),
+    "empty mask of another size": MASKS | {A_MASK: png(np.zeros((5, 5), bool))},
+    "description with a BOM": MASKS | {"description.txt": b"\xef\xbb\xbfname: A"},
+    "empty folder with boxes": BOXES | {"results/": b""},
+    "NaN in another field": result(iou=float("nan")),
     "repeated spaces": list_as(lambda data: data.replace(b" ", b"  ") + b"\n\n"),
 }
 FAULTS = {
@@ -49,7 +56,7 @@ FAULTS = {
     "description": (MASKS | {"description.txt": b"My method"}, "key: value"),
     "missing frame": (without(MASKS, "zebra0000"), f"{A_LIST}: is missing"),
     "unlisted": (MASKS | {"roadanomaly/extra.png": MASKS[A_MASK]}, "extra.png: is in no mask list"),
-    "other text": (MASKS | {"README.txt": b"hello"}, "README.txt: is not named"),
+    "other text": (MASKS | {"README.txt": b"hello"}, "README.txt, line 1: the leaderboard reads every text file"),
     "absent": (without(MASKS, NAME), f"{NAME} is not in the submission"),
     "unreadable": (MASKS | {A_MASK: MASKS[A_MASK][:60]}, "cannot be read as a PNG"),
     "sizes": (MASKS | {A_MASK: png(np.ones((5, 5), bool))}, "differ in size"),
@@ -59,9 +66,9 @@ FAULTS = {
     ),
     "empty list": (list_as(lambda data: b""), "is empty"),
     "BOM": (list_as(lambda data: b"\xef\xbb\xbf" + data), "byte order mark"),
-    "tabs": (list_as(lambda data: data.replace(b" ", b"\t")), "line 1: must be three fields"),
-    "blank line": (list_as(lambda data: data.replace(b"\n", b"\n\n")), "line 2: must be three fields"),
-    "trailing space": (list_as(lambda data: data.replace(b"\n", b" \n")), "line 1: must be three fields"),
+    "tabs": (list_as(lambda data: data.replace(b" ", b"\t")), "line 1: must be `<mask>"),
+    "blank line": (list_as(lambda data: data.replace(b"\n", b"\n\n")), "line 2: must be `<mask>"),
+    "trailing space": (list_as(lambda data: data.replace(b"\n", b" \n")), "line 1: must be `<mask>"),
     "infinite": (list_as(lambda data: data + f"{NAME} 1 inf".encode()), "finite"),
     "foreign name": (
         list_as(lambda data: data + b"a_1.png 1 1") | {"roadanomaly/a_1.png": MASKS[A_MASK]},
@@ -84,6 +91,26 @@ FAULTS = {
     "id": (result(image_id="zebra0000.jpg"), "ending in .png"),
     "unknown frame": (result(image_id="cow.png"), "not among the expected"),
     "category": (result(category_id=2), "category_id 2"),
+    "extra Fishyscapes frame": (
+        edited_json(BOXES, "fishyscapes.json", lambda results: results.append(results[0] | {"image_id": "x.png"})),
+        "'x.png' is not among the expected",
+    ),
+    "BOM and blank line": (MASKS | {"description.txt": b"\xef\xbb\xbf\nname: A"}, "key: value"),
+    "no-break space": (MASKS | {"description.txt": "name: A\n\u00a0".encode()}, "key: value"),
+    "UTF-16": (edited(BOXES, ".json", lambda data: data.decode().encode("utf-16-le")), "is in UTF-16-LE"),
+    "caption": (result(caption="a zebra"), 'result 0: has the key "caption"'),
+    "score as text": (result(score="0.5"), "$[0].score"),
+    "corners": (
+        edited_json(BOXES, "roadanomaly.json", lambda each: [r.update(bbox=[1500, 600, 1600, 700]) for r in each]),
+        "x1, y1, x2, y2",
+    ),
+    "probabilities": (MASKS | {A_MASK: png(np.tri(*SIZE, -1, np.uint8).cumsum(0, np.uint8))}, "Threshold it"),
+    "swapped": (list_as(lambda data: data + f"{NAME} 0.5 1".encode()), "look swapped"),
+    "second list": (
+        MASKS | {"fishyscapes/01_Str_000000_000000_leftImg8bit_pred.txt": b"a_instanceIds_0_1.png 1 1"},
+        "is a second list",
+    ),
+    "many faults": (list_as(lambda data: b"a 1 1\n" * 99), "has 79 more faults"),
     "NaN": (result(score=float("nan")), "finite"),
 }
 
@@ -110,13 +137,59 @@ def test_all_faults_come_at_once(tmp_path, expected_files):
         "fishyscapes/a.png": b"",
     }
     assert len(verify_submission(write(tmp_path / "a.zip", files), expected_files)) == 4
-    (fault,) = verify_submission(write(tmp_path / "folder", MASKS))
+    (fault,) = verify_submission(write(tmp_path / "folder", MASKS), expected_files)
     assert "is not a zip" in fault
 
 
-def test_a_data_set_without_frames_is_a_fault_even_without_the_list(tmp_path):
-    (fault,) = verify_submission(write(tmp_path / "a.zip", without(MASKS, "roadanomaly/z")))
-    assert "no frame of roadanomaly" in fault
+def whole_submission(size):
+    """As many frames as the leaderboard has, each with an empty mask, and one more mask of this size."""
+    masks, boxes, empty = {}, {}, png(np.zeros((1, 1), bool))
+    for dataset, frames in {"fishyscapes": 2239, "roadanomaly": 100, "roadobstacle": 412}.items():
+        masks[f"{dataset}/"] = b""
+        for frame in range(frames):
+            masks[f"{dataset}/{frame}_instanceIds_0_1.png"] = empty
+            masks[f"{dataset}/{frame}_instanceIds_pred.txt"] = f"{frame}_instanceIds_0_1.png 1 0".encode()
+        results = [{"image_id": f"{n}.png", "category_id": 1, "bbox": [0] * 4, "score": 0} for n in range(frames)]
+        boxes[f"{dataset}.json"] = json.dumps(results).encode()
+    return masks | {"fishyscapes/0_instanceIds_0_1.png": png(np.ones(size, bool))}, boxes
+
+
+def test_without_a_list_frames_are_counted_and_those_of_lost_and_found_measured(tmp_path):
+    for files in whole_submission((1024, 2048)):
+        assert verify_submission(write(tmp_path / "a.zip", files)) == []
+    (fault,) = verify_submission(write(tmp_path / "a.zip", whole_submission((24, 48))[0]))
+    assert "Lost&Found are 1024 x 2048 pixels (H x W), but 0_instanceIds_0_1.png is 24 x 48" in fault
+    for files in (MASKS, BOXES):
+        faults = " ".join(verify_submission(write(tmp_path / "a.zip", files)))
+        assert all(f" {frames}." in faults for frames in ("2,239", "100", "412"))
+
+
+def test_a_json_file_alone_is_no_submission(tmp_path):
+    (fault,) = verify_submission(write(tmp_path, {"results.json": BOXES["roadanomaly.json"]}) / "results.json")
+    assert "is not a zip" in fault and "Zip fishyscapes.json" in fault
+
+
+@pytest.mark.parametrize(("task", "files", "other"), [("segmentation", MASKS, BOXES), ("detection", BOXES, MASKS)])
+def test_the_official_verifiers_command_line(run, tmp_path, expected_files, task, files, other):
+    command = "verify", "--task", task, "--expected_files", expected_files
+    assert run(*command, write(tmp_path / "a.zip", files)) == (0, "No faults.\n", "")
+    assert run(*command, write(tmp_path / "b.zip", other))[0] == 1
+
+
+NOTED = {
+    "extra frame": (
+        MASKS | {"roadanomaly/x_instanceIds_pred.txt": b"x_instanceIds_0_1.png 1 1"},
+        "does not score these",
+    ),
+    "negative box": (result(bbox=[5, 5, -1, 1]), "negative width"),
+    "one far box": (result(bbox=[3000, 5, 1, 1]), "far past the frame"),
+}
+
+
+@pytest.mark.parametrize("case", NOTED)
+def test_what_does_no_harm_is_a_note(run, tmp_path, expected_files, case):
+    status, _, err = run("verify", write(tmp_path / "a.zip", NOTED[case][0]), "--expected-files", expected_files)
+    assert status == 0 and NOTED[case][1] in err
 
 
 def written(path, preds, target, **options):

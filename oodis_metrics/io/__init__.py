@@ -1,8 +1,8 @@
-"""The benchmark's files: labels and submissions. Nothing here imports torch until it meets pixels."""
+"""Labels, submissions and score maps as files. Only `read_target` imports torch."""
 
 from oodis_metrics.io.labels import read_target
+from oodis_metrics.io.messages import FileError
 from oodis_metrics.io.scoring import evaluate_submission
-from oodis_metrics.io.source import FileError
 from oodis_metrics.io.verify import verify_submission
 from oodis_metrics.io.writer import SubmissionWriter
 

@@ -1,91 +1,193 @@
-"""Boxes in COCO's JSON formats, as the dicts that the metric takes."""
+"""COCO's JSON files, of results or of labels, decoded and checked."""
 
 from __future__ import annotations
 
-import sys
+import json
+import math
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from oodis_metrics.inputs.boxes import MAX_COORDINATE
-from oodis_metrics.io.layout import CATEGORY, MAX_PIXELS, composed
-from oodis_metrics.io.mask_lists import Report, refuse
+import msgspec
+from msgspec import Raw, Struct
+
+from oodis_metrics.io.layout import MAX_FRAMES_PER_FILE, MAX_JSON_BYTES, MAX_JSON_OBJECTS, MAX_PIXELS, Size
+from oodis_metrics.io.messages import FileError, reading
 from oodis_metrics.io.source import Source
 
-_NUMBERS = (int, float)
+# Python writes these, though JSON has no such words. The commas and spaces asked for occur in no RLE string.
+_NOT_FINITE = re.compile(rb"(?:NaN|-?Infinity)(?=[\s,}])|(?<=[\s,])(?:NaN|-?Infinity)")
+_MOST_NOT_FINITE = 1_000_000
+_NO_MASK = re.compile(rb"(null|[\[\]\s]*)")
 
 
-@dataclass
-class BoxFile:
-    frames: dict[int | str, dict[str, Any]]
-    """By image id."""
-    categories: set[Any]
-    """None stands for entries without a ``category_id``."""
+class Box(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
+    """A `bbox`. Some tools write an empty list for none."""
+
+    x: float | None = None
+    y: float | None = None
+    width: float | None = None
+    height: float | None = None
 
 
-def read_results(source: Source, name: str, report: Report = refuse) -> BoxFile:
-    entries, where = source.json(name), source.where(name)
-    if not isinstance(entries, list):
-        refuse(f"{where}: is no list of COCO results, each with image_id, category_id, bbox and score.")
-    file = BoxFile(defaultdict(lambda: {"boxes": [], "scores": []}), set())
-    for index, entry in _boxes(entries, f"{where}, result", file, report):
-        score = entry.get("score")
-        if type(score) not in _NUMBERS or not abs(score) <= sys.float_info.max:
-            report(f"{where}, result {index}: the score is {score!r:.50}, but must be a finite number.")
-            continue
-        frame = file.frames[entry["image_id"]]
-        frame["boxes"].append(entry["bbox"])
-        frame["scores"].append(float(score))
-    return BoxFile(dict(file.frames), file.categories)
+class Annotation(Struct, gc=False):
+    """A result or a labelled object. Its mask stays in the file's bytes until its frame is scored."""
+
+    image_id: int | str
+    category_id: int | float | None = None
+    bbox: Box | None = None
+    segmentation: Raw = Raw()
+    score: float | None = None
+    iscrowd: int | bool | None = None
+    area: float | None = None
+    file_name: str | None = None
+    attributes: Raw = Raw()
+    """CVAT adds these to every object."""
+    caption: Raw = Raw()
+    """With this key, pycocotools takes a result for a caption."""
+
+    @property
+    def has_mask(self) -> bool:
+        return _NO_MASK.fullmatch(self.segmentation) is None
+
+    @property
+    def has_box(self) -> bool:
+        """Mask2Former writes four zeros for none."""
+        return self.bbox is not None and any(msgspec.structs.astuple(self.bbox))
 
 
-def read_labels(source: Source, name: str) -> BoxFile:
-    labels, where = source.json(name), source.where(name)
-    if not (isinstance(labels, dict) and all(isinstance(labels.get(key), list) for key in ("images", "annotations"))):
-        refuse(f'{where}: is no COCO label file, which holds the lists "images" and "annotations".')
-    file = BoxFile({}, set())
-    for index, image in enumerate(labels["images"]):
-        if not isinstance(image, dict) or type(image.get("id")) not in (int, str):
-            refuse(f'{where}, image {index}: needs an "id" that is text or an integer.')
-        size = image.get("height"), image.get("width")
-        is_size = all(type(length) is int and 0 < length < MAX_PIXELS for length in size)
-        file.frames[_id(image["id"])] = {"boxes": [], "iscrowd": [], "area": [], "size": size if is_size else None}
-    for index, entry in _boxes(labels["annotations"], f"{where}, annotation", file, refuse):
-        frame, crowd, area = file.frames.get(entry["image_id"]), entry.get("iscrowd", 0), entry.get("area", 0)
-        if frame is None:
-            refuse(f'{where}, annotation {index}: its image_id {entry["image_id"]!r} is not among the "images".')
-        if crowd not in (0, 1) or type(area) not in _NUMBERS or not abs(area) <= sys.float_info.max:
-            refuse(f"{where}, annotation {index}: iscrowd must be 0 or 1, and area a number.")
-        frame["boxes"].append(entry["bbox"])
-        frame["iscrowd"].append(int(crowd))
-        frame["area"].append(float(area))
-    file.categories = file.categories - {None} or {CATEGORY}
-    if len(file.categories) > 1:
-        refuse(f"{where}: has the categories {sorted(file.categories)[:8]}, and OoDIS scores one. Keep the anomalies.")
+class Image(Struct, gc=False):
+    id: int | str
+    file_name: str | None = None
+    height: float | None = None
+    width: float | None = None
+
+
+class Category(Struct, gc=False):
+    id: int | float | str | None = None
+    name: str | int | None = None
+    supercategory: str | int | None = None
+
+
+class _Contents(Struct):
+    annotations: list[Annotation]
+    images: list[Image] | None = None
+    categories: list[Category] | None = None
+
+
+@dataclass(frozen=True)
+class CocoFile:
+    where: str
+    noun: str
+    """What messages call an annotation of this file."""
+    annotations: list[Annotation]
+    frames: dict[int | str, list[int]]
+    """The positions of each frame's annotations, by image id. A label file has its empty frames here too."""
+    images: dict[int | str, Image]
+    categories: list[Category]
+    has_masks: bool
+    has_boxes: bool
+
+    def refusal(self, position: int, cause: str) -> FileError:
+        return FileError(f"{self.where}, {self.noun} {position}: {cause}")
+
+    def file_name(self, image_id: int | str) -> str | None:
+        """The name of a frame's photograph, if the file has it."""
+        if (image := self.images.get(image_id)) is not None:
+            return image.file_name
+        return self.annotations[self.frames[image_id][0]].file_name
+
+    def size(self, image_id: int | str) -> Size | None:
+        image = self.images.get(image_id)
+        if image is None or not (image.height and image.width and image.height >= 1 and image.width >= 1):
+            return None
+        if image.height * image.width > MAX_PIXELS:
+            raise FileError(f"{self.where}: image {image_id!r} is over the limit of {MAX_PIXELS:,} pixels.")
+        return int(image.height), int(image.width)
+
+
+def read_json(source: Source, name: str) -> bytes:
+    return as_utf8(source.read(name, MAX_JSON_BYTES), source.where(name))
+
+
+def as_utf8(data: bytes, where: str) -> bytes:
+    """A JSON file in UTF-8, whichever of JSON's encodings it was saved in."""
+    encoding = json.detect_encoding(data)
+    with reading(where, "JSON"):
+        return data if encoding == "utf-8" else data.decode(encoding).encode()
+
+
+def check_total_size(source: Source, names: Sequence[str]) -> None:
+    """A small zip may unpack to any number of large files, which would all be in memory at once."""
+    total = sum(map(source.size, names)) if source.archive else 0
+    if total > MAX_JSON_BYTES:
+        raise FileError(
+            f"{source.path}: its JSON files have {total:,} bytes in all, over the limit of {MAX_JSON_BYTES >> 20} MiB."
+        )
+
+
+def decode_results(data: bytes, where: str, strict: bool = False) -> CocoFile:
+    """A list of results, or a dict that has them as `annotations`. Unless `strict`, numbers may be given as text."""
+    what = "a list of COCO results, each with image_id, score, and bbox or segmentation"
+    decoder = msgspec.json.Decoder(list[Annotation] if strict else list[Annotation] | _Contents, strict=strict)
+    file = _indexed(_decoded(data, decoder, where, what), where, "result", {})
+    for position, result in enumerate(file.annotations):
+        if result.score is None or not math.isfinite(result.score):
+            raise file.refusal(position, "has no score, or one that is not a finite number.")
     return file
 
 
-def _boxes(entries: list[Any], where: str, file: BoxFile, report: Report) -> Iterator[tuple[int, Any]]:
-    """The entries with a usable image id and box. Their categories are noted in ``file``."""
-    for index, entry in enumerate(entries):
-        if type(entry) is not dict or type(entry.get("image_id")) not in (int, str):
-            report(f'{where} {index}: needs an "image_id" that is text or an integer.')
-        elif not _is_box(entry.get("bbox")):
-            report(f"{where} {index}: bbox is {entry.get('bbox')!r:.80}, not finite x, y, w, h with w, h >= 0.")
-        elif type(category := entry.get("category_id")) not in (*_NUMBERS, type(None)):
-            report(f"{where} {index}: category_id is {category!r:.50}, but must be a number.")
-        else:
-            file.categories.add(category)
-            entry["image_id"] = _id(entry["image_id"])
-            yield index, entry
+def decode_labels(data: bytes, where: str) -> CocoFile:
+    what = 'COCO labels, with the lists "images" and "annotations"'
+    contents = _decoded(data, msgspec.json.Decoder(_Contents, strict=False), where, what)
+    if contents.images is None:
+        raise FileError(f'{where}: has no "images". COCO labels have the lists "images" and "annotations".')
+    ids = {str(image.id): image.id for image in contents.images}
+    if len(ids) < len(contents.images):
+        raise FileError(f'{where}: several of its "images" have the same id. Give each its own.')
+    for position, annotation in enumerate(contents.annotations):
+        if (image_id := ids.get(str(annotation.image_id))) is None:
+            raise FileError(
+                f'{where}, annotation {position}: its image_id {annotation.image_id!r:.200} is not among the "images".'
+            )
+        if annotation.iscrowd not in (None, 0, 1) or not math.isfinite(annotation.area or 0):
+            raise FileError(f"{where}, annotation {position}: iscrowd must be 0 or 1, and area a number.")
+        annotation.image_id = image_id
+    return _indexed(contents, where, "annotation", {image_id: [] for image_id in ids.values()})
 
 
-def _id(image_id: int | str) -> int | str:
-    return composed(image_id) if isinstance(image_id, str) else image_id
+def _decoded(data: bytes, decoder: msgspec.json.Decoder[Any], where: str, what: str) -> _Contents:
+    if data.count(b"{") > MAX_JSON_OBJECTS:
+        raise FileError(f"{where}: is over the limit of {MAX_JSON_OBJECTS:,} JSON objects. Keep the best results.")
+    with reading(where, "JSON"):
+        try:
+            contents = _with_nulls_for_nan(data, decoder)
+        except msgspec.ValidationError as error:
+            raise FileError(f"{where}: cannot be read as {what} ({error!s:.300}).") from None
+    return contents if isinstance(contents, _Contents) else _Contents(contents)
 
 
-def _is_box(box: Any) -> bool:
-    if type(box) is not list or len(box) != 4:
-        return False
-    return all(type(value) in _NUMBERS and abs(value) < MAX_COORDINATE for value in box) and min(box[2:]) >= 0
+def _with_nulls_for_nan(data: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
+    """So a NaN in a field that is not read does no harm, and one in a score gets a message that names its result."""
+    try:
+        return decoder.decode(data)
+    except msgspec.DecodeError as error:
+        if isinstance(error, msgspec.ValidationError) or not (b"NaN" in data or b"Infinity" in data):
+            raise
+    return decoder.decode(_NOT_FINITE.sub(b"null", data, _MOST_NOT_FINITE))
+
+
+def _indexed(contents: _Contents, where: str, noun: str, empty_frames: dict[int | str, list[int]]) -> CocoFile:
+    annotations, frames = contents.annotations, defaultdict(list, empty_frames)
+    for position, annotation in enumerate(annotations):
+        frames[annotation.image_id].append(position)
+        if len(frames) > MAX_FRAMES_PER_FILE:
+            break
+    if len(frames) > MAX_FRAMES_PER_FILE:
+        raise FileError(f"{where}: is over the limit of {MAX_FRAMES_PER_FILE:,} frames in a file.")
+    has_masks = any(annotation.has_mask for annotation in annotations if annotation.segmentation)
+    has_boxes = not has_masks or any(annotation.has_box for annotation in annotations)
+    images = {image.id: image for image in contents.images or ()}
+    return CocoFile(where, noun, annotations, dict(frames), images, contents.categories or [], has_masks, has_boxes)

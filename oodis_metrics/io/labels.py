@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.inputs.label_ids import from_cityscapes_ids
-from oodis_metrics.io.names import innermost_known, known_set, label_image_id, label_key
+from oodis_metrics.inputs import to_records
+from oodis_metrics.io.messages import FileError
+from oodis_metrics.io.names import LabelKey, innermost_known, known_set, label_image_id, label_key
 from oodis_metrics.io.png import Png
-from oodis_metrics.io.source import FileError, PathLike, Source
+from oodis_metrics.io.source import PathLike, Source
+from oodis_metrics.options import instance_options
 
 
 def read_target(path: PathLike, dataset: str | None = None) -> dict[str, Any]:
@@ -38,34 +40,34 @@ def read_target(path: PathLike, dataset: str | None = None) -> dict[str, Any]:
 
     source = Source(path, single=True)
     name = source.path.name
-    if label_key(source.full_path(name)) == "semantic_map":
-        target = {"semantic_map": torch.from_numpy(read_semantic_map(source, name))}
-    else:
-        target = {"cityscapes_ids": torch.from_numpy(checked_ids(source, name).astype(np.int32))}
-    return (
-        target
-        | {"image_id": label_image_id(source.full_path(name))}
-        | ({} if dataset is None else {"dataset": dataset})
-    )
+    key = label_key(source.full_path(name)) or "cityscapes_ids"
+    values = read_label(source, name, key)
+    if key == "cityscapes_ids":
+        _check_ids(values, source.where(name))
+    # torch has few operations for 16-bit unsigned integers.
+    is_byte_map = key == "semantic_map" and values.dtype == np.uint8
+    tensor = torch.from_numpy(values.astype(np.uint8 if is_byte_map else np.int32))
+    target = {key: tensor, "image_id": label_image_id(source.full_path(name))}
+    return target if dataset is None else target | {"dataset": dataset}
 
 
-def read_semantic_map(source: Source, name: str) -> NDArray[Any]:
-    """The `(H, W)` values of a semantic label, with 1 for the anomaly."""
+def read_label(source: Source, name: str, key: LabelKey) -> NDArray[Any]:
+    """The `(H, W)` values of a label, as a target holds them under this key."""
     values = Png(source, name).label()
-    folder = innermost_known(source.full_path(name).split("/")[:-1]) or ""
-    is_road_anomaly_2019 = known_set(folder) == "roadanomaly" and not re.search("(?i)21|track", folder)
-    if is_road_anomaly_2019 and not (values == 1).any():
-        values = np.where(values == 2, 1, values)
-    return values if values.dtype == np.uint8 else values.astype(np.int32)
+    if key == "semantic_map" and _is_of_road_anomaly_2019(source.full_path(name)) and not (values == 1).any():
+        return np.where(values == 2, 1, values)
+    return values
 
 
-def checked_ids(source: Source, name: str) -> NDArray[Any]:
-    png = Png(source, name)
-    ids = png.label()
-    flat = ids.ravel()
-    values = np.unique(np.append(flat[:-1][flat[:-1] != flat[1:]], flat[-1]))
+def _is_of_road_anomaly_2019(path: str) -> bool:
+    folder = innermost_known(path.split("/")[:-1]) or ""
+    return known_set(folder) == "roadanomaly" and not re.search("21|track", folder, re.IGNORECASE)
+
+
+def _check_ids(ids: NDArray[Any], where: str) -> None:
+    """The metric would refuse the same values, but later and without the file's name."""
     try:
-        from_cityscapes_ids(values.astype(int).tolist(), f"{png.where}:")
+        to_records([{"masks": [], "scores": []}], [{"cityscapes_ids": ids}], None, instance_options())
     except ValueError as error:
-        raise FileError(str(error)) from None
-    return ids
+        cause = str(error).removeprefix('target[0]["cityscapes_ids"] ')
+        raise FileError(f"{where}: {cause} A file is read as a semantic label if it is named *_labels.png.") from None

@@ -1,24 +1,35 @@
-"""The names and limits of the benchmark's files."""
+"""The names that the leaderboard gives its files, and the limits on any file that is read."""
 
 from __future__ import annotations
 
-import posixpath
 import re
 import unicodedata
-from collections.abc import Collection, Sequence
+from typing import Literal
+
+Task = Literal["segmentation", "detection"]
+Size = tuple[int, int]
+"""Height and width."""
 
 DATASETS = ("fishyscapes", "roadanomaly", "roadobstacle")
+FRAMES_OF_A_SUBMISSION = dict(zip(DATASETS, (2_239, 100, 412), strict=True))
+LOST_AND_FOUND_SIZE = (1024, 2048)
+# No frame of the benchmark is higher or wider than this.
+LARGEST_SIZE = (1080, 2048)
 LABEL_SUFFIX = "_instanceIds.png"
 LIST_SUFFIX = "_instanceIds_pred.txt"
-BOX_LABEL_SUFFIX = "_label.json"
 DESCRIPTION = "description.txt"
 CATEGORY = 1
 
 MAX_PIXELS = 1 << 26
 MAX_MASKS_PER_FRAME = 10_000
+MAX_BOXES_PER_FRAME = 100_000
+MAX_NUMBERS_PER_FRAME = 4_000_000
+MAX_FRAMES_PER_FILE = 500_000
+MAX_JSON_OBJECTS = 4_000_000
 MAX_TEXT_BYTES = 8 << 20
 MAX_IMAGE_BYTES = 128 << 20
 MAX_JSON_BYTES = 512 << 20
+MAX_ARRAY_BYTES = 512 << 20
 
 IMAGE_EXTENSION = re.compile(r"\.(png|jpe?g|webp|bmp|tiff?)$", re.IGNORECASE)
 
@@ -41,34 +52,6 @@ def composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def is_lost_and_found(name: str) -> bool:
-    return "_leftImg8bit" in name or "_gtCoarse" in name
-
-
-def dataset_in(path: str, own: Collection[str] = ()) -> str | None:
-    """The data set that the folders of ``path``, or a JSON file's own name, stand for.
-
-    The benchmark's names come first, in any spelling such as ``RoadAnomaly21``, and the innermost of them.
-    """
-    parts = name_parts(path)[::-1]
-    spelled = (re.sub("[^a-z]", "", part.lower()) for part in parts)
-    return next((name for name in spelled if name in DATASETS), None) or next((p for p in parts if p in own), None)
-
-
-def name_parts(path: str) -> list[str]:
-    *folders, file = path.split("/")
-    return [*folders, file.removesuffix(BOX_LABEL_SUFFIX).removesuffix(".json")] if file.endswith(".json") else folders
-
-
-def own_datasets(submission: Sequence[str], labels: Sequence[str]) -> set[str]:
-    """Data sets beyond the benchmark's: those of ``<set>_label.json``, and top folders that both sides name.
-
-    The folders of Lost&Found are splits and scenes of one data set.
-    """
-    files = {name_parts(name)[-1] for name in labels if name.endswith(BOX_LABEL_SUFFIX)}
-    folders = [
-        posixpath.dirname(name) for name in labels if name.endswith(LABEL_SUFFIX) and not is_lost_and_found(name)
-    ]
-    wrapper = posixpath.commonpath([folder.lstrip("/") for folder in folders] or [""])
-    tops = {folder.removeprefix(wrapper).strip("/").partition("/")[0] for folder in folders}
-    return (files | tops & {part for name in submission for part in name_parts(name)}) - {""}
+def shown(size: Size) -> str:
+    """A size as H x W."""
+    return f"{size[0]} x {size[1]}"

@@ -4,76 +4,101 @@ from __future__ import annotations
 
 import math
 import posixpath
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.io.layout import MAX_MASKS_PER_FRAME
-from oodis_metrics.io.png import Png, shown
-from oodis_metrics.io.source import FileError, Source, normalised
-
-Report = Callable[[str], None]
+from oodis_metrics.io.layout import MAX_MASKS_PER_FRAME, Size, shown
+from oodis_metrics.io.messages import FileError, Notes
+from oodis_metrics.io.png import Png
+from oodis_metrics.io.source import Source, normalised
 
 # The size of the empty mask that stands for a frame without predictions where the frame's is not known.
 PLACEHOLDER_SIZE = (1, 1)
+SOFT_MASK = "several grey values, as probabilities or a smoothing resize leave them, and every non-zero pixel counts"
+
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
+# The name of a mask may hold spaces.
+_NAME = re.compile(r".*?\.png(?=\s|$)|\S+", re.IGNORECASE)
 
 
-def refuse(message: str) -> NoReturn:
-    """A :data:`Report` that stops at the first fault."""
-    raise FileError(message)
-
-
-def read_mask_list(source: Source, name: str, report: Report = refuse) -> dict[str, float]:
-    """The score of each listed mask, by its name in ``source``."""
-    rows = [(number, line) for number, line in enumerate(source.text(name).splitlines(), start=1) if line.strip()]
-    if len(rows) > MAX_MASKS_PER_FRAME:
-        refuse(f"{source.where(name)}: lists {len(rows):,} masks, over the limit of {MAX_MASKS_PER_FRAME:,} a frame.")
+def read_mask_list(source: Source, name: str) -> dict[str, float]:
+    """The score of each listed mask, by its name in `source`."""
     scores: dict[str, float] = {}
-    for number, line in rows:
-        where, fields = f"{source.where(name)}, line {number}", line.strip().rsplit(maxsplit=2)
-        if len(fields) != 3:
-            report(f"{where}: is {line[:200]!r}, but must be `<mask>.png <label> <score>`.")
-            continue
-        listed = normalised(fields[0])
-        mask, score = normalised(posixpath.join(posixpath.dirname(name), listed)), _number(fields[2])
-        if not math.isfinite(score):
-            report(f"{where}: the score is {fields[2][:50]!r}, but must be a finite number such as 0.75.")
-        if mask.startswith(("/", "../")):
-            report(f"{where}: {fields[0]} leads outside the submission. List masks relative to this file.")
-        elif mask not in source:
-            report(f"{where}: the mask {fields[0][:200]} is not in the submission.")
-        elif mask in scores:
-            report(f"{where}: {fields[0]} is listed twice. Give each prediction its own file.")
-        else:
-            scores[mask] = score
+    for number, line in _lines(source, name):
+        where = f"{source.where(name)}, line {number}"
+        mask, score = read_line(source, name, line, where)
+        if scores.setdefault(mask, score) != score:
+            raise FileError(f"{where}: {mask} is listed twice, with two scores. Give each prediction its own file.")
     return scores
+
+
+def read_line(source: Source, list_name: str, line: str, where: str) -> tuple[str, float]:
+    """A line's mask, by its name in `source`, and its score. The leaderboard too reads the first and last field."""
+    line = line.strip()
+    listed = match[0] if (match := _NAME.match(line)) else ""
+    fields = line[len(listed) :].rsplit(maxsplit=2)
+    if not fields:
+        raise FileError(f"{where}: is {line[:200]!r}, but must be `<mask>.png <label> <score>`.")
+    mask = normalised(posixpath.join(posixpath.dirname(list_name), normalised(listed)))
+    label, score = as_number(fields[0]), as_number(fields[-1])
+    if not math.isfinite(score):
+        raise FileError(f"{where}: the score is {fields[-1][:50]!r}, but must be a finite number such as 0.75.")
+    if len(fields) == 2 and score.is_integer() and math.isfinite(label) and not label.is_integer():
+        raise FileError(
+            f"{where}: has the label {label} and the score {score:g}, which look swapped. "
+            "Write `<mask>.png <label> <score>`."
+        )
+    if mask.startswith(("/", "../")):
+        raise FileError(f"{where}: {listed[:200]} leads outside the submission. List masks relative to this file.")
+    if mask not in source:
+        raise FileError(f"{where}: the mask {listed[:200]} is not in the submission.")
+    return mask, score
 
 
 class MaskFiles(Sequence[NDArray[Any]]):
     """Masks that are decoded as they are asked for, so that a frame's masks need not fit in memory."""
 
-    def __init__(self, source: Source, names: list[str], size: tuple[int, int]) -> None:
-        self._source, self._names, self._size = source, names, size
+    def __init__(self, source: Source, names: list[str], size: Size | None, notes: Notes) -> None:
+        self._source, self._names, self._notes = source, names, notes
+        self._size = size or max((Png(source, name).size for name in names), default=PLACEHOLDER_SIZE)
 
     def __len__(self) -> int:
         return len(self._names)
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return MaskFiles(self._source, self._names[index], self._size, self._notes)
         png = Png(self._source, self._names[index])
+        mask, is_soft = png.mask()
+        if is_soft:
+            self._notes.add(f"Threshold these masks, which hold {SOFT_MASK}: {{}}.", [self._names[index]])
         if png.size == self._size:
-            return png.mask()
-        if is_placeholder(png):
-            return np.zeros(self._size, np.uint8)
-        refuse(f"{png.where}: is {shown(png.size)} pixels, but its label is {shown(self._size)}. Save it at that size.")
+            # The metric takes any non-zero byte of a bool array as set.
+            return mask.view(bool) if mask.itemsize == 1 else mask != 0
+        # The leaderboard passes over a mask without pixels before it looks at its size.
+        if not mask.any():
+            return np.zeros(self._size, bool)
+        raise FileError(
+            f"{png.where}: is {shown(png.size)} pixels, but its label is {shown(self._size)}. Save it at that size."
+        )
 
 
-def is_placeholder(png: Png) -> bool:
-    return png.size == PLACEHOLDER_SIZE and not png.mask().any()
+def _lines(source: Source, name: str) -> list[tuple[int, str]]:
+    """The lines that are not blank, with their numbers."""
+    numbered: Iterator[tuple[int, str]] = enumerate((line[0] for line in _LINE.finditer(source.text(name))), start=1)
+    lines = list(islice((row for row in numbered if row[1].strip()), MAX_MASKS_PER_FRAME + 1))
+    if len(lines) > MAX_MASKS_PER_FRAME:
+        raise FileError(f"{source.where(name)}: is over the limit of {MAX_MASKS_PER_FRAME:,} masks a frame.")
+    return lines
 
 
-def _number(text: str) -> float:
+def as_number(text: str) -> float:
+    """The number in a text, or NaN."""
     try:
         return float(text)
     except ValueError:

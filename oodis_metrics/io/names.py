@@ -14,7 +14,7 @@ LabelKey = Literal["cityscapes_ids", "semantic_map"]
 INSTANCE_LABEL = re.compile(r"_instanceIds\.png$", re.IGNORECASE)
 SEMANTIC_LABEL = re.compile(r"(_labels_semantic|_labels|_fishy-labels|\.labels/labels_semantic)\.png$", re.IGNORECASE)
 MASK_LIST = re.compile(r"(_instanceIds)?_pred\.txt$", re.IGNORECASE)
-MASK = re.compile(r"_instanceIds_\d+_\d+\.png$", re.IGNORECASE)
+MASK = re.compile(r"(_instanceIds)?_\d+_[a-z\d]+\.png$", re.IGNORECASE)
 TEXT = re.compile(r"(_instanceIds)?(_pred)?\.txt$", re.IGNORECASE)
 SCORE_MAP = re.compile(r"(_anomaly)?\.(npy|npz|hdf5|h5)$", re.IGNORECASE)
 JSON = re.compile(r"\.json$", re.IGNORECASE)
@@ -24,7 +24,7 @@ LABEL_NAMES = "*_instanceIds.png, *_labels_semantic.png, *_labels.png, labels_ma
 _SEMANTIC_FOLDER = "labels_masks"
 # Cityscapes and Lost&Found put one of these into each name, to tell a photograph from its labels.
 _ROLE = re.compile("_(leftImg8bit|gtCoarse|gtFine)")
-_SPLITS = frozenset(["leftImg8bit", "gtCoarse", "gtFine", "train", "val", "test"])
+_SPLITS = frozenset(["train", "val", "test"])
 # Fishyscapes puts a running number before the name that a frame has in Lost&Found.
 _RUNNING_NUMBER = re.compile(r"^\d{4}_(?=\d\d_.+_\d{6}_\d{6}$)")
 _KNOWN_SETS = {
@@ -89,5 +89,11 @@ def set_parts(path: str) -> tuple[str, ...]:
     if JSON.search(file):
         return (*folders, JSON.sub("", BOX_LABEL.sub("", file)))
     if is_cityscapes_name(file):
-        folders = [folder for folder in folders if folder not in _SPLITS and not file.startswith(folder)]
+        # Its own layout is gtCoarse/<split>/<scene>/, of which people keep any part.
+        depth = next((index for index, folder in enumerate(folders) if _ROLE.fullmatch(f"_{folder}")), len(folders))
+        folders = [
+            folder
+            for index, folder in enumerate(folders)
+            if known_set(folder) or (index < depth and folder not in _SPLITS and not file.startswith(folder))
+        ]
     return tuple(folder for folder in folders if folder != _SEMANTIC_FOLDER and not folder.endswith(".labels"))

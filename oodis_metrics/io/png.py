@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
-from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS
-from oodis_metrics.io.source import FileError, Source, reading
+from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS, shown
+from oodis_metrics.io.messages import FileError, reading
+from oodis_metrics.io.source import Source
 
 # kornia-rs decodes these colour types, at 8 and 16 bits, up to twenty times faster than Pillow.
 _KORNIA_MODES = {0: "mono", 2: "rgb", 6: "rgba"}
@@ -43,19 +44,29 @@ class Png:
             raise FileError(f"{self.where}: is a colour image. A label is a greyscale PNG of ids.")
         return np.ascontiguousarray(pixels[..., 0], np.uint8 if pixels.dtype == bool else None)
 
-    def mask(self) -> NDArray[Any]:
-        """``(H, W)``, non-zero on the mask: where a grey value is, or where a colour is not black."""
+    def mask(self) -> tuple[NDArray[Any], bool]:
+        """The `(H, W)` mask, non-zero where the image is not black, and whether it has several non-zero values."""
         pixels = self._channels()
         if self._image.mode == "P":
-            return self._palette_mask(pixels[..., 0])
-        has_alpha = pixels.shape[2] % 2 == 0
-        colours = [pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)]
-        mask: NDArray[Any] = reduce(np.bitwise_or, colours)
-        if has_alpha and _varies(pixels[..., -1]) and not _varies(mask):
+            values = self._palette_mask(pixels[..., 0])
+        else:
+            has_alpha = pixels.shape[2] % 2 == 0
+            colours = [pixels[..., channel] for channel in range(pixels.shape[2] - has_alpha)]
+            values = reduce(np.bitwise_or, colours)
+            if has_alpha:
+                self._check_alpha(values, pixels[..., -1])
+            if values[0, 0] and values.all() and any(map(_varies, colours)):
+                raise self._ambiguous("has several colours but no black background")
+        return values, _has_several_values(values)
+
+    def _check_alpha(self, values: NDArray[Any], alpha: NDArray[Any]) -> None:
+        """The leaderboard reads the colours alone, so the alpha channel must not show another shape than they do."""
+        if not _varies(alpha):
+            return
+        if not _varies(values):
             raise self._ambiguous("has its shape only in the alpha channel")
-        if mask[0, 0] and mask.all() and any(map(_varies, colours)):
-            raise self._ambiguous("has several colours but no black background")
-        return mask
+        if values[alpha == 0].any():
+            raise self._ambiguous("has one shape in its colours and another in the alpha channel")
 
     def is_read_alike(self, mask: NDArray[Any]) -> bool:
         """Whether the leaderboard, which converts each mask to 8-bit grey, sees these same pixels."""
@@ -88,8 +99,7 @@ class Png:
         return values
 
     def _palette_mask(self, indices: NDArray[Any]) -> NDArray[Any]:
-        is_coloured = self._palette().max(axis=1) > 0
-        mask: NDArray[Any] = is_coloured[indices]
+        mask: NDArray[Any] = self._palette().max(axis=1)[indices]
         if mask.all() and _varies(indices):
             raise self._ambiguous("has several colours but no black background")
         # Pillow writes an all-black palette where it was given none.
@@ -99,7 +109,7 @@ class Png:
         return FileError(f"{self.where}: {cause}. Save the mask as greyscale, with 0 off the object.")
 
     def _channels(self) -> NDArray[Any]:
-        """``(H, W, channels)``; for a palette image, its indices."""
+        """`(H, W, channels)`; for a palette image, its indices."""
         with reading(self.where, "a PNG"):
             if self._bits >= 8 and self._colour_type in _KORNIA_MODES:
                 decode: Any = kornia.decode_image_png_u8 if self._bits == 8 else kornia.decode_image_png_u16
@@ -118,8 +128,14 @@ def encode_mask(mask: NDArray[np.bool_]) -> bytes:
     return file.getvalue()
 
 
-def shown(size: tuple[int, int]) -> str:
-    return f"{size[1]}x{size[0]}"
+def _has_several_values(mask: NDArray[Any]) -> bool:
+    """Whether there is more than one non-zero value. Only the rows that hold any are read more than once."""
+    if mask.dtype == bool:
+        return False
+    highest = mask.max(axis=1)
+    rows = highest.nonzero()[0]
+    # Subtracting 1 wraps 0 around to the highest value, which leaves the lowest non-zero one as the minimum.
+    return len(rows) > 0 and bool((mask[rows[0] : rows[-1] + 1] - 1).min() != highest.max() - 1)
 
 
 def _varies(values: NDArray[Any]) -> bool:

@@ -1,67 +1,106 @@
-"""Scoring a submission's files, on the metric's own road."""
+"""Scoring a submission of masks or boxes, on the metric's own road."""
 
 from __future__ import annotations
 
-import os
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 from oodis_metrics.arrays import blocks
 from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.inputs import BOX_FRAMES_AT_ONCE, to_records
-from oodis_metrics.io.frames import Task, find_task
-from oodis_metrics.io.source import FileError, PathLike, Source
+from oodis_metrics.io.contents import Labels, read_labels, read_submission
+from oodis_metrics.io.jobs import InstanceProtocol, Job, plan
+from oodis_metrics.io.layout import Task
+from oodis_metrics.io.messages import FileError, Notes
+from oodis_metrics.io.pairing import Pair
+from oodis_metrics.io.source import PathLike, Source
+from oodis_metrics.io.threads import on_all_cores
+from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
-from oodis_metrics.records.table import FrameKey
 from oodis_metrics.scoring.instances import InstanceDataSets
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+_ARGUMENT = re.compile(r'(preds|target)\[(\d+)\](?:\["(?:cityscapes_ids|semantic_map|score_map)"\])?')
 
 
-def evaluate_submission(submission: PathLike, labels: PathLike) -> InstanceEvaluation:
-    """Score a submission as ``oodis-metrics evaluate`` does. Raises :class:`FileError` for a file it cannot use."""
+def evaluate_submission(
+    submission: PathLike,
+    labels: PathLike,
+    *,
+    task: Task | None = None,
+    protocol: InstanceProtocol | None = None,
+    category: int | Iterable[int] | None = None,
+) -> InstanceEvaluation:
+    """Score files of masks or boxes, as `oodis-metrics evaluate` does.
+
+    Whatever is left out or looks wrong is told in a warning.
+
+    Args:
+        submission: A zip or folder of mask lists or COCO results, or one JSON file of COCO results.
+        labels: A folder or zip with label PNGs or COCO labels at any depth, or one JSON file of COCO labels.
+        task: Whether masks or boxes are scored. It is needed only where the submission holds both.
+        protocol: The rules for masks, by default `"cityscapes"`. Boxes are always scored by `"coco"`.
+        category: The ids of the categories that are anomalies, for COCO files that have several.
+
+    Returns:
+        The evaluation of all labelled frames of the submitted data sets.
+
+    Raises:
+        FileError: If a file cannot be used. The message names the file and the cause.
+        ValueError: If an option is not valid.
+    """
+    notes = Notes()
     with Source(submission, confined=True) as submitted, Source(labels) as labelled:
-        task = find_task(submitted, labelled)
-        for note in task.notes:
-            warnings.warn(note, stacklevel=2)
-        return score(task, labelled)
+        job = plan(read_submission(submitted), read_labels(labelled), notes, task, protocol, category)
+        evaluation = score(job)
+    notes.warn()
+    return evaluation
 
 
-def score(task: Task, labels: Source, progress: bool = False) -> InstanceEvaluation:
-    def reduce(keys: list[FrameKey]) -> InstanceRecords:
-        preds, target = zip(*(task.frames[key]() for key in keys), strict=True)
-        named = [{**frame, "dataset": key[0], "image_id": key[1]} for frame, key in zip(target, keys, strict=True)]
-        return to_records(preds, named, None, task.options)
+def score(job: Job, progress: bool = False) -> InstanceEvaluation:
+    def reduce(pairs: Sequence[Pair]) -> InstanceRecords:
+        preds, target = zip(*map(job.reader.read, pairs), strict=True)
+        with naming_files(pairs):
+            return to_records(preds, target, None, job.options)
 
-    keys, step = list(task.frames), 1 if task.reads_pixels else BOX_FRAMES_AT_ONCE
-    groups = [keys[block] for block in blocks(0, len(keys), step)]
-    if task.reads_pixels:
-        # Importing torch takes a while, during which no other thread may use it.
+    if any(map(job.reader.reads_pixels, job.pairs)):
         import oodis_metrics.inputs.tight_boxes  # noqa: F401
+
+        parts = on_all_cores(reduce, [[pair] for pair in job.pairs], progress)
+    else:
+        parts = (reduce(job.pairs[block]) for block in blocks(0, len(job.pairs), BOX_FRAMES_AT_ONCE))
     # Small arrays that stayed in a worker's heap would keep it from reusing its large blocks.
-    records = InstanceRecords.join(
-        [
-            InstanceRecords.join([part], copy=True)
-            for part in on_all_cores(reduce, groups, progress and task.reads_pixels)
-        ]
-    )
+    records = InstanceRecords.join([InstanceRecords.join([part], copy=True) for part in parts])
+    return instance_evaluation(records, job.options, job.labels)
+
+
+def instance_evaluation(records: InstanceRecords, options: InstanceOptions, labels: Labels) -> InstanceEvaluation:
     if records.region_ignored.all():
-        raise FileError(
-            f"{labels.path}: the labels of the {len(records)} scored frames hold no object at all, so there is no "
-            "AP. Those of the hidden test split are all void: use the validation labels."
+        has_crowds = any(each.iscrowd for file in labels.coco_files.values() for each in file.annotations)
+        hint = (
+            "Annotations with iscrowd 1, as CVAT marks every mask that was drawn with a brush, are no objects."
+            if has_crowds
+            else "Those of the hidden test split are all void: use the validation labels."
         )
-    return InstanceEvaluation(InstanceDataSets(records, task.options))
+        raise FileError(
+            f"{labels.source.path}: the labels of the {len(records)} scored frames hold no object at all, so there is "
+            f"no AP. {hint}"
+        )
+    return InstanceEvaluation(InstanceDataSets(records, options))
 
 
-def on_all_cores(work: Callable[[Item], Result], frames: Sequence[Item], progress: bool) -> Iterator[Result]:
-    """``map`` in threads, with a progress bar if asked for."""
-    with ThreadPoolExecutor(min(16, os.cpu_count() or 1)) as pool:
-        results: Iterable[Result] = pool.map(work, frames)
-        if progress:
-            from tqdm import tqdm
-
-            results = tqdm(results, total=len(frames), unit="frame", leave=False)
-        yield from results
+@contextmanager
+def naming_files(pairs: Sequence[Pair]) -> Iterator[None]:
+    """Turn the metric's refusal of an item of `preds` or `target` into one of the file that the item came from."""
+    try:
+        yield
+    except FileError:
+        raise
+    except (ValueError, TypeError) as error:
+        message = str(error)
+        argument = _ARGUMENT.search(message)
+        pair = pairs[int(argument[2]) if argument else 0]
+        entry = pair.label if argument and argument[1] == "target" else pair.prediction or pair.label
+        if entry.file.lower().endswith(".json"):
+            raise FileError(f"{entry.where}, frame {entry.image_id!r}: {message}") from None
+        raise FileError(f"{entry.where}: {message.removeprefix(argument[0] if argument else '').lstrip()}") from None

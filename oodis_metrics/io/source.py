@@ -2,51 +2,43 @@
 
 from __future__ import annotations
 
-import json
+import io
 import os
 import posixpath
+import threading
 import zipfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-from oodis_metrics.io.layout import MAX_JSON_BYTES, MAX_TEXT_BYTES, composed
+from oodis_metrics.io.layout import MAX_TEXT_BYTES, composed
+from oodis_metrics.io.messages import FileError, reading
 
 PathLike = str | os.PathLike[str]
 
-
-class FileError(ValueError):
-    """A file cannot be used. The message names it and the cause."""
-
-
-@contextmanager
-def reading(where: str, what: str) -> Iterator[None]:
-    """Turn a decoder's failure into a :class:`FileError`. On damaged data, decoders raise all sorts of types."""
-    try:
-        yield
-    except FileError:
-        raise
-    except Exception as error:
-        cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise FileError(f"{where}: cannot be read as {what} ({cause}).") from None
+_UTF8_FLAG = 0x800
 
 
 class Source:
     """Files by their relative POSIX path, without the hidden ones that macOS and editors add.
 
-    With ``confined``, no link may lead outside the folder. With ``single``, ``path`` is itself the one file.
+    With `confined`, no link may lead outside the folder. With `single`, `path` is itself the one file, as a JSON file
+    always is. Any thread may read.
     """
 
     def __init__(self, path: PathLike, confined: bool = False, single: bool = False) -> None:
         self.path = Path(path)
         self.archive: zipfile.ZipFile | None = None
+        # Some versions of Python 3.12 and 3.13 mix up the reads of threads that share a ZipFile.
+        self._archive_lock = threading.Lock()
+        # Links stay as they are, since the names that the user sees are those that name a data set.
+        self._absolute = Path(os.path.abspath(path)).as_posix()  # noqa: PTH100
         self._root = self.path.resolve() if confined and self.path.is_dir() else None
         self._files: dict[str, Path | zipfile.ZipInfo] = {}
-        self._is_single = single or (self.path.is_file() and self.path.suffix == ".json")
+        self.is_single = single or (self.path.is_file() and self.path.suffix.lower() == ".json")
         if not self.path.exists():
             raise FileError(f"{self.path}: there is no such file or folder.")
-        if self._is_single:
+        if self.is_single:
             self._files[self.path.name] = self.path
         elif self.path.is_dir():
             self._list_folder()
@@ -65,38 +57,48 @@ class Source:
         return name in self._files
 
     def where(self, name: str) -> str:
-        return str(self.path) if self._is_single else f"{self.path}/{name}"
+        """A file's path for messages."""
+        return str(self.path) if self.is_single else f"{self.path}/{name}"
 
     def full_path(self, name: str) -> str:
         """The absolute path with forward slashes, for what the folders above the source say of a file."""
-        path = Path(os.path.abspath(self.path)).as_posix()  # noqa: PTH100
-        return path if self._is_single else f"{path}/{name}"
+        return self._absolute if self.is_single else f"{self._absolute}/{name}"
+
+    def size(self, name: str) -> int:
+        """A file's bytes, unpacked."""
+        file = self._files[name]
+        with reading(self.where(name), "a file"):
+            return file.stat().st_size if isinstance(file, Path) else file.file_size
+
+    def open(self, name: str, limit: int) -> IO[bytes]:
+        """A file that can seek. One in a zip is unpacked into memory for that, and may have `limit` bytes."""
+        file, where = self._files[name], self.where(name)
+        if not isinstance(file, Path):
+            return io.BytesIO(self.read(name, limit))
+        with reading(where, "a file"):
+            self._refuse_if_outside(file, where)
+            return file.open("rb")
 
     def read(self, name: str, limit: int) -> bytes:
-        file, where = self._files[name], self.where(name)
+        """All of a file, which may have `limit` bytes."""
+        file, where, size = self._files[name], self.where(name), self.size(name)
+        if size > limit:
+            raise FileError(f"{where}: has {size:,} bytes, over the limit of {limit >> 20} MiB for its kind.")
         with reading(where, "a file"):
-            size = file.stat().st_size if isinstance(file, Path) else file.file_size
-            if size > limit:
-                raise FileError(f"{where}: has {size:,} bytes, over the limit of {limit >> 20} MiB for its kind.")
             if isinstance(file, Path):
                 self._refuse_if_outside(file, where)
                 return file.read_bytes()
-            # Python unpacks the other methods without a bound on memory.
-            if file.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or self.archive is None:
-                raise FileError(f"{where}: is not compressed with deflate. Zip it again with the default method.")
-            with self.archive.open(file) as member:
+            assert self.archive is not None
+            with self._archive_lock, open_member(self.archive, file, where) as member:
                 return member.read(size + 1)
 
     def text(self, name: str) -> str:
         with reading(self.where(name), "UTF-8 text"):
             return self.read(name, MAX_TEXT_BYTES).decode("utf-8-sig")
 
-    def json(self, name: str) -> Any:
-        with reading(self.where(name), "JSON"):
-            return json.loads(self.read(name, MAX_JSON_BYTES))
-
     def _refuse_if_outside(self, path: Path, where: str) -> None:
-        if self._root and not path.resolve().is_relative_to(self._root):
+        # The folders were checked when they were listed, so only a file that is itself a link can lead outside.
+        if self._root and path.is_symlink() and not path.resolve().is_relative_to(self._root):
             raise FileError(f"{where}: is a link that leads outside the submission. Copy what it points to in.")
 
     def _list_folder(self) -> None:
@@ -121,7 +123,7 @@ class Source:
         with reading(str(self.path), "a zip"):
             self.archive = zipfile.ZipFile(self.path)
         for info in self.archive.infolist():
-            name = normalised(info.filename)
+            name = normalised(_member_name(info))
             if info.filename.endswith(("/", "\\")) or any(map(_is_hidden, name.split("/"))):
                 continue
             if name in self._files:
@@ -130,8 +132,23 @@ class Source:
             self._files[name] = info
 
 
+def open_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, where: str) -> IO[bytes]:
+    """Open a file of a zip, unless Python would unpack it without a bound on memory."""
+    if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise FileError(f"{where}: is not compressed with deflate. Zip it again with the default method.")
+    return archive.open(member)
+
+
 def normalised(path: str) -> str:
     return posixpath.normpath(composed(path).replace("\\", "/"))
+
+
+def _member_name(info: zipfile.ZipInfo) -> str:
+    """The `zip` of Linux and macOS writes names in UTF-8 without saying so, and Python then reads code page 437."""
+    if not info.flag_bits & _UTF8_FLAG:
+        with suppress(UnicodeError):
+            return info.filename.encode("cp437").decode()
+    return info.filename
 
 
 def _is_hidden(name: str) -> bool:

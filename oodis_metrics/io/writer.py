@@ -6,7 +6,6 @@ import json
 import math
 import shutil
 import tempfile
-import uuid
 import zipfile
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
@@ -24,19 +23,38 @@ from oodis_metrics.io.layout import (
 )
 from oodis_metrics.io.source import PathLike
 from oodis_metrics.options import BoxFormat, IouType, instance_options
+from oodis_metrics.whole_files import whole_file
 
 
 class SubmissionWriter:
     """Writes predictions, frame by frame, as a zip that the leaderboard accepts.
 
-    Use it in a ``with`` block. ``path`` appears, or is replaced, only when the block ends without an error.
+    Use it in a `with` block. `path` appears, or is replaced, only when the block ends without an error.
 
     Args:
         path: The zip to write.
-        iou_type: ``"segm"`` or ``"bbox"``.
-        box_format: As for the metric.
-        anomaly_labels: As for the metric.
-        description: For masks: any of ``name``, ``paper_link`` and ``code_link``.
+        iou_type: `"segm"` for a submission of masks, or `"bbox"` for one of boxes.
+        box_format: The format of the boxes that are added, as for the metric.
+        anomaly_labels: The values of `"labels"` that mean an anomaly, as for the metric. Only those are written.
+        description: For masks, a dict with any of `name`, `paper_link` and `code_link`.
+
+    Attributes:
+        path: The zip to write.
+        options: The checked options.
+
+    Raises:
+        ValueError: If an option is not valid, or if the block ends without any frame.
+        OSError: If the zip cannot be written. An earlier one then stays as it was.
+
+    Example:
+        >>> import pathlib, tempfile, zipfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     path = pathlib.Path(folder, "boxes.zip")
+        ...     with SubmissionWriter(path, iou_type="bbox") as writer:
+        ...         writer.add("roadanomaly", "zebra0000.jpg", {"boxes": [[10, 20, 50, 80]], "scores": [0.9]})
+        ...     with zipfile.ZipFile(path) as archive:
+        ...         archive.namelist()
+        ['roadanomaly.json']
     """
 
     def __init__(
@@ -59,11 +77,9 @@ class SubmissionWriter:
         self._results: dict[str, IO[bytes]] = {}
         self._without_boxes: list[EncodedFrame] = []
         self._lowest_score = math.inf
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self._partial = self.path.with_name(f".{self.path.name}.{uuid.uuid4().hex}.partial")
         with ExitStack() as stack:
-            stack.callback(self._partial.unlink, missing_ok=True)
-            self._archive = stack.enter_context(zipfile.ZipFile(self._partial, "x", zipfile.ZIP_DEFLATED))
+            file = stack.enter_context(whole_file(self.path))
+            self._archive = stack.enter_context(zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED))
             if self.options.iou_type == "segm":
                 for dataset in DATASETS:
                     self._archive.writestr(f"{dataset}/", b"")
@@ -72,22 +88,35 @@ class SubmissionWriter:
             self._cleanup = stack.pop_all()
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
         archive, self._archive = self._open_archive(), None
+        if kind is not None:
+            self._cleanup.__exit__(kind, error, trace)
+            return
         with self._cleanup:
-            if kind is None:
-                if not self._frames:
-                    raise ValueError(f"No frame was added, so {self.path} is not written.")
-                self._finish_boxes(archive)
-                archive.close()
-                self._partial.replace(self.path)
+            if not self._frames:
+                raise ValueError(f"No frame was added, so {self.path} is not written.")
+            self._finish_boxes(archive)
 
     def add(self, dataset: str, image_name: PathLike, pred: Any) -> None:
-        """Add one frame's predictions, as the dict that ``update()`` takes. A refused frame changes nothing."""
+        """Add one frame's predictions. A refused frame changes nothing.
+
+        Args:
+            dataset: `"fishyscapes"`, `"roadanomaly"` or `"roadobstacle"`.
+            image_name: The name or path of the frame's photograph.
+            pred: One item of the `preds` that `update()` takes, such as `{"masks": (N, H, W), "scores": (N,)}`.
+
+        Raises:
+            ValueError: If the data set is unknown, the frame was added before, or the prediction is not valid.
+            TypeError: If the name is no text, or the prediction has a wrong type.
+            RuntimeError: Outside the `with` block.
+        """
         self.add_encoded(encode_frame(dataset, image_name, pred, self.options))
 
     def add_encoded(self, frame: EncodedFrame) -> None:
-        """Add a frame that :func:`encode_frame` prepared, perhaps in another process."""
+        """Add a frame that `encode_frame` prepared, perhaps in another process."""
         archive = self._open_archive()
         if (frame.dataset, frame.image_id) in self._frames:
             raise ValueError(f"Frame {frame.image_id!r} of {frame.dataset} was added twice. Add each frame once.")
