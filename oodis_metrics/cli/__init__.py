@@ -39,9 +39,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         sys.stdout = None
         return 1
-    except (ValueError, OSError) as error:
-        names_a_file = isinstance(error, OSError) and error.filename
-        tell(f"error: {error.filename}: {error.strerror}." if names_a_file else f"error: {error}")
+    except OSError as error:
+        tell(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
+        return 1
+    except ValueError as error:
+        tell(f"error: {error}")
         return 1
     except MemoryError:
         tell("error: There is not enough free memory for these files.")

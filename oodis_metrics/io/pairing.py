@@ -141,6 +141,7 @@ def _unmentioned(left: list[Entry], pairs: list[Pair], submitted: Collection[str
             beside[_naming(each.label)].add(None if each.dataset is None else _UNKNOWN)
     is_only_set = not pairs and len({label.dataset for label in left}) == 1
     unmentioned = []
+    datasets: set[str | None]
     for label in left:
         if label.dataset is not None:
             datasets = {label.dataset} if label.dataset in scored or (is_only_set and None in scored) else set()
