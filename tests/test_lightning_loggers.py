@@ -11,6 +11,7 @@ import pytest
 import pytorch_lightning
 import torch
 from PIL import Image
+from torch.utils.data import DataLoader
 from trainers import (
     Model,
     OldModel,
@@ -23,6 +24,7 @@ from trainers import (
     trainer_of,
 )
 
+from oodis_metrics import OoDISInstanceAP
 from oodis_metrics.lightning import OoDISCallback, worst_frames
 
 
@@ -157,3 +159,23 @@ def test_pictures_follow_the_scores_under_a_prefix_and_a_logged_step(tmp_path, h
         "fold1-val/curves": [step],
         "fold1-val/errors": [step],
     }
+
+
+def test_the_worst_frames_come_in_the_order_of_the_evaluation(tmp_path, monkeypatch):
+    """Frames 9 and 10 tie, and go by their numbers. Frame 0 has the most false alarms, but all below its hit."""
+    hit, elsewhere = [10.0, 10, 30, 30], [40.0, 10, 60, 30]
+    guesses = {0: [(hit, 0.9)] + [(elsewhere, 0.001)] * 5, 10: [], 9: [], 3: [(elsewhere, 0.98)]}
+
+    class Boxes(Model):
+        def validation_step(self, batch):
+            boxes, scores = ([guess[part] for guess in guesses[batch.item()]] for part in (0, 1))
+            pred = {"boxes": torch.tensor(boxes).reshape(-1, 4), "scores": torch.tensor(scores)}
+            self.oodis.update([pred], [{"boxes": torch.tensor([hit]), "image_id": batch.item()}])
+
+    titles, draw, model = [], worst_frames.draw, Boxes(OoDISInstanceAP("bbox"))
+    monkeypatch.setattr(
+        worst_frames, "draw", lambda view, title, **style: titles.append(title) or draw(view, title, **style)
+    )
+    trainer = trainer_of(OoDISCallback(images=images_of, worst_frames=3), logger=L.loggers.TensorBoardLogger(tmp_path))
+    trainer.validate(model, DataLoader(list(guesses)), verbose=False)
+    assert titles == ["3", "9", "10"] == [str(frame.image_id) for frame in model.oodis.evaluate().frames()[:3]]

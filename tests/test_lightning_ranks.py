@@ -54,9 +54,8 @@ def test_ddp_with_padding(ranks, tmp_path, world, by_hand):
         metric = OoDISInstanceAP()
         for name, seeds in SEEDS.items():
             metric.update(*scenes(seeds, 1), dataset=name)
-        badness = {f"{frame.dataset} / {frame.image_id}": frame.badness for frame in metric.evaluate().frames()}
-        drawn = [title for own in titles for title in own]
-        assert sorted(map(badness.get, drawn), reverse=True) == list(badness.values())[:2] and len(set(drawn)) == 2
+        worst = [f"{frame.dataset} / {frame.image_id}" for frame in metric.evaluate().frames()[:2]]
+        assert sorted(title for own in titles for title in own) == sorted(worst)
         assert len(events(tmp_path / "lightning_logs/version_0").Tags()["images"]) == 4
 
 

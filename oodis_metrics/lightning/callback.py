@@ -19,7 +19,7 @@ from oodis_metrics.lightning.scores import LoopScores
 from oodis_metrics.lightning.worst_frames import WorstFrames
 from oodis_metrics.metrics.base import FrameMetric, as_tensors
 from oodis_metrics.options import is_integer
-from oodis_metrics.report import plot_curves, plot_errors
+from oodis_metrics.report import summary_figures
 from oodis_metrics.report.style import encoded
 
 _Metrics = dict[str, FrameMetric[Any, Any, Any]]
@@ -193,10 +193,7 @@ class OoDISCallback(trainers.Callback):
             # Each rank takes part in the gather of the worst frames, whether or not it has any.
             pictures = loop.worst[path].pictures(trainer) if path in loop.worst else {}
             if self.plots and trainer.is_global_zero and shows_pictures(trainer):
-                pictures |= {
-                    n: encoded(p(evaluation, compact=True))
-                    for n, p in (("curves", plot_curves), ("errors", plot_errors))
-                }
+                pictures |= {name: encoded(figure) for name, figure in summary_figures(evaluation).items()}
             for name, png in pictures.items():
                 log_picture(trainer, f"{stage}/{scores.scopes[path]}{name}", png, step)
         if trainer.is_global_zero:

@@ -15,14 +15,15 @@ from oodis_metrics.report.outlines import FrameView, view_frame
 from oodis_metrics.report.overlay import draw, frame_title
 from oodis_metrics.report.style import encoded
 
+_Place = tuple[Any, ...]
+"""A frame's sort key, the worst frame's first. A frame that padding repeated has the same one on each rank."""
 
-class _Place(NamedTuple):
-    """Sorts the worst frame first, and tells a frame that padding repeated."""
 
-    minus_errors: float
-    minus_top_alarm: float
+class _Frame(NamedTuple):
+    place: _Place
     title: str
-    fingerprint: int
+    pred: Any
+    target: Any
 
 
 class WorstFrames:
@@ -39,18 +40,22 @@ class WorstFrames:
         self._options = metric.options
         self._count = count
         self._images_of = images_of
-        self._kept: dict[_Place, FrameView] = {}
-        self._step: list[tuple[_Place, Any, Any]] = []
+        self._kept: dict[_Place, tuple[FrameView, str]] = {}
+        self._step: list[_Frame] = []
         self._batch: Any = None
         self._handle = metric.register_update_hook(self._note)
 
     def close(self) -> None:
+        """Stop watching."""
         self._handle.remove()
 
     def _note(self, preds: Predictions, target: Targets, records: InstanceRecords) -> None:
-        for index, (errors, top_alarm, *_) in enumerate(badness(records, self._options)):
-            place = _Place(-errors, -top_alarm, frame_title(records.keys[index]), int(records.fingerprint[index]))
-            self._step.append((place, preds[index], target[index]))
+        for index, how_bad in enumerate(badness(records, self._options)):
+            dataset, image_id = records.keys[index]
+            # Ties go as in `evaluation.frames()`: no id comes first, then numbers, then text.
+            id_order = image_id is not None, isinstance(image_id, str), 0 if image_id is None else image_id
+            place = *(-each for each in how_bad), dataset or "", *id_order, int(records.fingerprint[index])
+            self._step.append(_Frame(place, frame_title(records.keys[index]), preds[index], target[index]))
 
     def begin_step(self, batch: Any) -> None:
         """Keep those of the last step's frames that are among the worst so far. Only now are all its hooks done."""
@@ -63,11 +68,11 @@ class WorstFrames:
                 f"`images` of OoDISCallback gave {len(images)} images for a step that passed {len(frames)} frames "
                 "to `update`. It must give one image for each frame, in the same order."
             )
-        worst = sorted({*self._kept, *(place for place, _, _ in frames)})[: self._count]
-        self._kept = {place: view for place, view in self._kept.items() if place in worst}
-        for (place, pred, target), image in zip(frames, images, strict=True):
+        worst = sorted({*self._kept, *(frame.place for frame in frames)})[: self._count]
+        self._kept = {place: kept for place, kept in self._kept.items() if place in worst}
+        for (place, title, pred, target), image in zip(frames, images, strict=True):
             if place in worst and place not in self._kept:
-                self._kept[place] = view_frame(pred, target, self._options, image)
+                self._kept[place] = view_frame(pred, target, self._options, image), title
 
     def pictures(self, trainer: Any) -> dict[str, bytes]:
         """On rank 0, the worst frames of all ranks as PNGs, by name. Every rank must call it."""
@@ -75,10 +80,8 @@ class WorstFrames:
         owners: dict[_Place, int] = {}
         for rank, (header, _) in enumerate(share(trainer, {"places": list(self._kept)}, [])):
             for place in header["places"]:
-                owners.setdefault(_Place(*place), rank)
+                owners.setdefault(tuple(place), rank)
         worst = sorted(owners)[: self._count]
-        ours = {
-            p: encoded(draw(self._kept[p], p.title, compact=True)) for p in worst if owners[p] == trainer.global_rank
-        }
+        ours = {p: encoded(draw(*self._kept[p], compact=True)) for p in worst if owners[p] == trainer.global_rank}
         pictures = [bytes(share(trainer, {}, [ours.get(place, b"")])[owners[place]][1]) for place in worst]
         return {f"worst_frames/{n}": png for n, png in enumerate(pictures, start=1) if trainer.is_global_zero}
