@@ -98,6 +98,8 @@ FAULTS = {
     "BOM and blank line": (MASKS | {"description.txt": b"\xef\xbb\xbf\nname: A"}, "key: value"),
     "no-break space": (MASKS | {"description.txt": "name: A\n\u00a0".encode()}, "key: value"),
     "UTF-16": (edited(BOXES, ".json", lambda data: data.decode().encode("utf-16-le")), "is in UTF-16-LE"),
+    "Latin-1": (edited(BOXES, ".json", lambda data: data.replace(b"{", b'{"a": "\xe9",')), "as UTF-8 text"),
+    "folder named like a list": (MASKS | {"fishyscapes/a.txt/": b""}, "is hidden or a folder"),
     "caption": (result(caption="a zebra"), 'result 0: has the key "caption"'),
     "score as text": (result(score="0.5"), "$[0].score"),
     "corners": (

@@ -65,7 +65,7 @@ def _declared(file: CocoFile | None) -> dict[float, str]:
     categories = file.categories if file else []
     parents = {each.supercategory for each in categories if each.id != 0}
     return {
-        each.id: str(each.name)
+        each.id: str(each.name or "")
         for each in categories
         if isinstance(each.id, int | float)
         and not (each.id == 0 and each.supercategory == "none" and each.name in parents)
@@ -73,4 +73,4 @@ def _declared(file: CocoFile | None) -> dict[float, str]:
 
 
 def _listed(ids: Collection[float], names: dict[float, str]) -> str:
-    return listed([f"{each} ({names[each]:.50})" if each in names else str(each) for each in sorted(ids)], most=10)
+    return listed([f"{each} ({names[each]:.50})" if names.get(each) else str(each) for each in sorted(ids)], most=10)

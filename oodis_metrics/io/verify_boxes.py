@@ -16,7 +16,7 @@ from oodis_metrics.io.layout import (
     MAX_JSON_BYTES,
     image_id_of,
 )
-from oodis_metrics.io.messages import Notes, collecting, first_faults
+from oodis_metrics.io.messages import Notes, collecting, first_faults, reading
 from oodis_metrics.io.source import Source
 
 
@@ -40,6 +40,10 @@ def _file_faults(source: Source, name: str, expected: list[str] | None, notes: N
     if (encoding := json.detect_encoding(data)) != "utf-8":
         found = "begins with a byte order mark" if encoding == "utf-8-sig" else f"is in {encoding.upper()}"
         faults.append(f"{where}: {found}. Save it as UTF-8, without a byte order mark.")
+    elif not data.isascii():
+        # Our decoder does not look into the fields that it skips.
+        with reading(where, "UTF-8 text"):
+            data.decode()
     with collecting(faults):
         file = coco.decode_results(coco.as_utf8(data, where), where, strict=True)
         faults += first_faults(_result_faults(file, notes), where)

@@ -9,7 +9,6 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 from oodis_metrics.io.layout import (
     CATEGORY,
@@ -71,8 +70,8 @@ def _archive_faults(source: Source) -> Iterator[str]:
         fault = "is not allowed at the top of the zip" if folder in folders else "is not a folder entry of the zip"
         yield f"{source.path}: {folder}/ {fault}. Make it with `zip -r submission.zip {' '.join(DATASETS)}`."
     for entry in entries:
-        if entry not in source and not entry.endswith("/") and PurePosixPath(entry).suffix in (".png", ".txt"):
-            yield f"{source.where(entry)}: is hidden, or its path is not plain. Remove it, or rename it and zip anew."
+        if entry not in source and entry.rstrip("/").endswith((".png", ".txt")):
+            yield f"{source.where(entry)}: is hidden or a folder, or its path is not plain. Remove or rename it."
 
 
 def _description_faults(source: Source) -> list[str]:
