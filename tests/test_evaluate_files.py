@@ -32,7 +32,9 @@ from submissions import (
     write,
 )
 
+import oodis_metrics
 from oodis_metrics.io import FileError, evaluate_submission, read_target, verify_submission
+from oodis_metrics.tables import results_table
 
 
 @pytest.fixture
@@ -443,6 +445,34 @@ def test_compare(run, tmp_path):
     assert f"{100 * expected.difference:+.2f}" in row and row.endswith("*")
     status, _, err = run("compare", a, write(tmp_path / "c.zip", only(MASKS, "roadanomaly/")), labels)
     assert status == 1 and "same frames" in err
+
+
+def test_saved_evaluations_and_their_table(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "labels", LABELS)
+    for name, files in (("ours", MASKS), ("noisy", sub.mask_files(noise=0.4)), ("old/ours", MASKS), ("boxes", BOXES)):
+        assert run("evaluate", write(tmp_path / "a.zip", files), "labels", "--save", f"{name}.oodis")[0] == 0
+    methods = {name: oodis_metrics.load(f"{name}.oodis") for name in ("ours", "noisy")}
+    assert methods["ours"].scores() == sub.mask_scores()
+    for form in ("latex", "markdown", "csv"):
+        assert run("table", "ours.oodis", "noisy.oodis", "--format", form) == (
+            0,
+            results_table(methods, form) + "\n",
+            "",
+        )
+
+    def rows(*arguments):
+        return [line.split(",")[0] for line in run("table", *arguments, "--format", "csv")[1].splitlines()[1:]]
+
+    assert rows("ours.oodis", "old/ours.oodis") == ["ours", "old/ours"]
+    assert rows("ours.oodis", "noisy.oodis", "--names", "A", "B", "--scores", "ar1", "--intervals") == ["A", "B"]
+    for arguments, message in (
+        (["ours.oodis", "--names", "A", "B"], "one name for each file"),
+        (["a.zip"], "a.zip"),
+        (["absent.oodis"], "absent.oodis"),
+    ):
+        status, out, err = run("table", *arguments)
+        assert (status, out) == (1, "") and err.startswith("error: ") and message in err
 
 
 def test_help_verify_and_boxes_need_no_torch(tmp_path):

@@ -18,6 +18,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         ("evaluate", _evaluate, "score masks, boxes or score maps"),
         ("compare", _compare, "test whether one submission beats another"),
         ("verify", _verify, "list all that the leaderboard would refuse or misread"),
+        ("table", _table, "lay out saved evaluations for a paper"),
     ):
         subparser = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
         subparser.set_defaults(command=name)
@@ -32,6 +33,7 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("labels", metavar="LABELS", help=_LABELS)
     parser.add_argument("output", metavar="OUTPUT", nargs="?", type=Path, help="a folder to write scores.txt to")
     _scoring(parser)
+    parser.add_argument("--save", metavar="FILE", type=Path, help="save the evaluation, for `table` and for Python")
     parser.add_argument("--report", metavar="FILE.html", type=Path, help="write a self-contained report")
     parser.add_argument("--images", metavar="FOLDER", help="photographs for the report's overlays")
 
@@ -52,6 +54,15 @@ def _verify(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--expected-files", "--expected_files", metavar="LIST", help="the benchmark's expected_files.txt"
     )
+
+
+def _table(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="what `evaluate --save` or `save()` wrote")
+    parser.add_argument("--format", choices=("latex", "markdown", "csv"), default="latex", help="(default: latex)")
+    parser.add_argument("--names", metavar="NAME", nargs="+", help="each file's method (default: the file's name)")
+    parser.add_argument("--scores", metavar="KEY", nargs="+", help="the scores to show, such as ap ar100 auroc")
+    parser.add_argument("--intervals", action="store_true", help="add 95%% confidence intervals")
+    parser.add_argument("--digits", type=int, default=2, help="digits after the point (default: 2)")
 
 
 def _scoring(parser: argparse.ArgumentParser) -> None:

@@ -39,6 +39,8 @@ def run(args: Namespace) -> int:
             # The files are written even where nobody reads what is printed.
             if args.output:
                 _write_scores(args, job.task, scores)
+            if args.save:
+                evaluation.save(args.save)
             if args.report:
                 from oodis_metrics.cli.overlays import worst_overlays
 
