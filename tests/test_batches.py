@@ -9,13 +9,12 @@ import torch
 from test_input_forms import MASK_FORMS, TENSOR_FORMS, changed
 
 from oodis_metrics import OoDISInstanceAP, synthetic
-from oodis_metrics.inputs import to_records
-from oodis_metrics.inputs.batch import read_batch
-from oodis_metrics.inputs.masks import read_masks
+from oodis_metrics.geometry import boxes
+from oodis_metrics.inputs import masks
 from oodis_metrics.options import instance_options
-from oodis_metrics.overlap import boxes, runs
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.table import GrowingRecords
+from oodis_metrics.reduction import to_records
 from oodis_metrics.scoring import matching, ranking
 
 SIZES = [(16, 128), (9, 256), (21, 37), (23, 40), (1, 401), (50, 1)]
@@ -64,7 +63,9 @@ def counted_plainly(pred, frame):
     """Under the COCO rules: the pixels that each kept mask shares with each kept object, and with ``ignore``."""
     masks = pred["masks"][pred["labels"] != 1]
     objects = frame["masks"][frame["labels"] != 1] if "labels" in frame else frame["masks"]
-    regions = torch.cat([objects, frame.get("ignore", torch.zeros(masks.shape[1:], dtype=torch.bool))[None]])
+    regions = torch.cat(
+        [objects[objects.any((1, 2))], frame.get("ignore", torch.zeros(masks.shape[1:], dtype=torch.bool))[None]]
+    )
     shared = (masks[:, None] & regions).sum((2, 3))
     return [(*cell, shared[tuple(cell)].item()) for cell in shared.nonzero().tolist()]
 
@@ -99,17 +100,6 @@ def test_lists_of_large_masks_in_mixed_forms(size, iou_type):
         to_records(preds, target, None, options)
 
 
-@pytest.mark.parametrize("form", ["bool", "column-major"])
-def test_lists_of_large_masks_are_not_copied(form):
-    scene = synthetic.scene(0, (768, 1024), objects=3, predictions=4)
-    sides = scene.prediction(), scene.target("masks")
-    preds, target = (changed([side], "masks", lambda masks: list(TENSOR_FORMS[form](masks))) for side in sides)
-    (frames,) = read_masks(read_batch(preds, target, None, instance_options()))
-    tables = [*(part.masks for part in frames.predictions), *frames.truth.tables]
-    given = [*preds[0]["masks"], *target[0]["masks"], target[0]["ignore"]]
-    assert [each.values.data_ptr() for table in tables for each in table.sources] == [m.data_ptr() for m in given]
-
-
 def test_a_batch_of_label_maps_with_and_without_ignore():
     scenes = [synthetic.scene(seed, (40, 70), objects=seed % 4) for seed in range(40)]
     preds, target = [scene.prediction() for scene in scenes], [scene.target() for scene in scenes]
@@ -126,8 +116,7 @@ def test_the_size_of_blocks_changes_no_bit(iou_type, monkeypatch):
     options = {"iou_type": iou_type, "protocol": "coco", "box_format": "xywh"}
     expected = cases.bits(cases.score(*frames, **options))
     for module, name in (
-        (runs, "_PIECES_AT_ONCE"),
-        (runs, "_LOOKS_AT_ONCE"),
+        (masks, "_PIXELS_OF_A_SMALL_PART"),
         (boxes, "_PAIRS_AT_ONCE"),
         (matching, "_PAIRS_AT_ONCE"),
         (ranking, "_FRAMES_AT_ONCE"),

@@ -10,17 +10,9 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from oodis_metrics import OoDISInstanceAP, synthetic
-from oodis_metrics.inputs import to_records
-from oodis_metrics.inputs.rle import read_rles
 from oodis_metrics.options import instance_options
-from oodis_metrics.overlap.label_map import LabelMap, Segments
-from oodis_metrics.overlap.masks import add_shared_pixels
-from oodis_metrics.overlap.stack import MaskStack
-from oodis_metrics.overlap.tables import Origin, table_of
 from oodis_metrics.records.packing import pack
-
-ORIGIN = Origin(0, "masks")
-BY_ROWS = Origin(0, "masks", by_rows=True)
+from oodis_metrics.reduction import to_records
 
 
 def cropped(masks):
@@ -76,12 +68,6 @@ MASK_FORMS = TENSOR_FORMS | {
 }
 
 
-def shared_pixels(regions, masks):
-    shared = np.zeros((len(regions), len(masks)), np.int64)
-    add_shared_pixels(regions, masks, np.arange(len(regions)), shared)
-    return shared.tolist()
-
-
 def changed(frames, key, change):
     return [{**frame, key: change(frame[key])} for frame in frames]
 
@@ -98,55 +84,21 @@ def test_mask_forms(form, options):
         assert cases.bits(cases.score(*frames, **options)) == expected
 
 
-@pytest.mark.parametrize(
-    "size", [(1, 1), (3, 7), (1, 9), (7, 8), (300, 64), (5, 1021), (4, 1920), (3, 2048), (2, 2053), (2, 4099)]
-)
-@pytest.mark.parametrize("form", TENSOR_FORMS)
-def test_counts_and_boxes_equal_plain_sums(form, size):
-    generator = torch.Generator().manual_seed(0)
-    density = torch.tensor([0, 0.002, 0.5, 0.99, 1, 1])[:, None, None]
-    masks = torch.rand(6, *size, generator=generator) < density
-    masks[5, :, : size[1] // 3] = False
-    given = TENSOR_FORMS[form](masks).detach()
-    stacks = [table_of([MaskStack(given, origin)]) for origin in (ORIGIN, BY_ROWS)]
-    ids = torch.randint(3, size, generator=generator).sort(dim=1).values
-    maps = [table_of([LabelMap(Segments(ids, origin), [2, 0, 9])]) for origin in (ORIGIN, BY_ROWS)]
-    assert stacks[1].boxes(np.arange(6)).tolist() == coco_mask.toBbox(cases.to_rles(masks)).tolist()
-    for stack in stacks:
-        assert stack.areas.tolist() == masks.sum((1, 2)).tolist()
-        set_pixels = [np.flatnonzero(mask) for mask in masks.numpy() if mask.any()]
-        quartiles = [pixels[(len(pixels) - 1) * np.arange(5) // 4].tolist() for pixels in set_pixels]
-        assert stack.signatures(stack.areas.nonzero()[0]).tolist() == quartiles
-        for tables, planes in ((stacks, masks), (maps, ids == torch.tensor([2, 0, 9])[:, None, None])):
-            expected = (planes[:, None] & masks).sum((2, 3)).tolist()
-            assert [shared_pixels(regions, stack) for regions in tables] == [expected] * 2
-
-
-def test_an_expanded_stack():
-    plane = torch.from_numpy(cases.rectangle((16, 24), 3, 4, 5, 6))
-    stack = table_of([MaskStack(plane.expand(3, 16, 24), ORIGIN)])
-    assert shared_pixels(stack, stack) == [[30] * 3] * 3
-
-
-def test_rle_areas_equal_pycocotools_for_more_than_255_masks():
-    rng = np.random.default_rng(0)
-    masks = rng.random((300, 9, 11)) < rng.choice([0, 0.02, 0.5, 1], (300, 1, 1))
-    assert table_of([read_rles(cases.to_rles(masks), ORIGIN)]).areas.tolist() == masks.sum((1, 2)).tolist()
-
-
 @pytest.mark.parametrize("options", [{}, {"protocol": "coco"}, {"iou_type": "bbox"}], ids=str)
 @pytest.mark.parametrize("rle", [False, True])
 def test_target_encodings(options, rle):
     scenes = [synthetic.scene(seed, size=(60 + seed, 101)) for seed in range(8)]
     preds = changed([scene.prediction() for scene in scenes], "masks", cases.to_rles if rle else lambda m: m)
     expected = cases.bits(cases.score(preds, [scene.target("masks") for scene in scenes], **options))
+    without_void = cases.bits(cases.score(preds, [{"masks": s.target("masks")["masks"]} for s in scenes], **options))
     for form, dtypes in (
         ("instance_map", ["u1", "i2", "i8", "u4"]),
         ("cityscapes_ids", ["u2", "i4", "i8", "u8"]),
     ):
         for dtype in dtypes:
             target = changed([scene.target(form) for scene in scenes], form, lambda ids, t=dtype: ids.numpy().astype(t))
-            assert cases.bits(cases.score(preds, target, **options)) == expected
+            is_void_read = form == "instance_map" or "iou_type" not in options
+            assert cases.bits(cases.score(preds, target, **options)) == (expected if is_void_read else without_void)
     maps = [scene.target()["instance_map"] for scene in scenes]
     left = [(ids == 255) & (torch.arange(101) < 60) for ids in maps]
     variants = [

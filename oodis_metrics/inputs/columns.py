@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping, Sequence
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 from oodis_metrics.arrays import Bools, Floats
 
 _REMEDIES = {
-    "scores": "Give one confidence for each prediction.",
+    "scores": "Give one confidence for each prediction. `from_score_map` makes instances of a score map.",
     "boxes": "Give boxes as (N, 4), or masks to take tight boxes from.",
-    "masks": 'Give masks as (N, H, W), or use iou_type="bbox" to score boxes.',
+    "masks": 'Give masks as (N, H, W) or as an "instance_map", or use iou_type="bbox" to score boxes.',
+    "score_map": "Give each pixel's anomaly score as (H, W).",
 }
 
 
@@ -23,24 +24,50 @@ def item_name(side: str, first: int | None, index: int) -> str:
     return side if first is None else f"{side}[{first + index}]"
 
 
+class Entries(NamedTuple):
+    """What the frames have under an optional key with one entry for each instance."""
+
+    values: NDArray[Any]
+    counts: list[int]
+    """Of each frame, or -1 where it lacks the key."""
+    firsts: list[int]
+    """Each frame's first entry, and the end."""
+
+
 class Side:
     """The dicts of one side of a batch, which knows how to name them in a message.
 
-    ``first`` is the index of the first item in the user's list, or None where the user gave one dict.
+    Args:
+        name: What the user calls the list.
+        items: The dicts.
+        first: The index of the first dict in the user's list, or None where the user gave one dict.
+        optional: The optional keys with one entry for each instance, which are read at once; or those already read.
     """
 
-    def __init__(self, name: str, items: Sequence[Mapping[str, Any]], first: int | None) -> None:
+    def __init__(
+        self,
+        name: str,
+        items: Sequence[Mapping[str, Any]],
+        first: int | None,
+        optional: tuple[str, ...] | dict[str, Entries] = (),
+    ) -> None:
         self.name = name
         self.items = items
         self.first = first
         self.keys: set[str] = set().union(*items)
+        self.entries = optional if isinstance(optional, dict) else {}
+        if isinstance(optional, tuple) and not self.keys.isdisjoint(optional):
+            self.entries = {key: self._entries(key) for key in optional if self.has(key)}
 
     def where(self, index: int, key: str | None = None) -> str:
         item = item_name(self.name, self.first, index)
         return item if key is None else f'{item}["{key}"]'
 
-    def part(self, first: int, end: int) -> Side:
-        return Side(self.name, self.items[first:end], None if self.first is None else self.first + first)
+    def part(self, frames: slice) -> Side:
+        entries = {}
+        for key, (values, counts, firsts) in self.entries.items():
+            entries[key] = _entries(values[firsts[frames.start] : firsts[frames.stop]], counts[frames])
+        return Side(self.name, self.items[frames], None if self.first is None else self.first + frames.start, entries)
 
     def has(self, *keys: str) -> bool:
         return not self.keys.isdisjoint(keys) and any(item.get(key) is not None for key in keys for item in self.items)
@@ -48,37 +75,33 @@ class Side:
     def values(self, key: str) -> list[Any]:
         values = [value for item in self.items if (value := item.get(key)) is not None]
         if len(values) < len(self.items):
-            index = next(index for index, item in enumerate(self.items) if item.get(key) is None)
-            found = [name for name, value in self.items[index].items() if value is not None]
-            raise ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
+            raise self.lacks(key, next(index for index, item in enumerate(self.items) if item.get(key) is None))
         return values
 
+    def lacks(self, key: str, index: int) -> ValueError:
+        found = [name for name, value in self.items[index].items() if value is not None]
+        return ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
+
     def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
-        """A new array with all frames' ``(n,)`` or ``(n, width)`` values, and each frame's n."""
+        """A new array with all frames' `(n,)` or `(n, width)` values, and each frame's n."""
         return self._joined(key, self.values(key), width)
 
-    def optional(self, key: str) -> tuple[NDArray[Any], list[int]] | None:
-        """As :meth:`column`, with -1 as the count of a frame without the key; None where no frame has it."""
-        if not self.has(key):
-            return None
-        values = [item.get(key) for item in self.items]
-        absent = [index for index, value in enumerate(values) if value is None]
-        for index in absent:
-            values[index] = ()
-        column, counts = self._joined(key, values, None)
-        for index in absent:
-            counts[index] = -1
-        return column, counts
-
-    def aligned(self, key: str, given: tuple[NDArray[Any], list[int]], counts: list[int], fill: Any) -> NDArray[Any]:
-        """An optional column with one entry per instance, ``fill`` in the frames that lack it."""
-        column, lengths = given
+    def aligned(self, key: str, counts: list[int], fill: int, skips_misfits: bool = False) -> NDArray[Any]:
+        """An optional key's entry for each instance, and `fill` in the frames that lack it."""
+        values, lengths, firsts = self.entries[key]
         if lengths == counts:
-            return column
-        self.check_counts(key, [n if length < 0 else length for length, n in zip(lengths, counts, strict=True)], counts)
-        filled = np.full(sum(counts), fill, column.dtype)
-        filled[np.repeat(np.array(lengths) >= 0, counts)] = column
-        return filled
+            return values
+        frames = []
+        for index, (length, count) in enumerate(zip(lengths, counts, strict=True)):
+            if length >= 0 and not skips_misfits:
+                self.check_count(key, index, length, count)
+            frames.append(values[firsts[index] : firsts[index + 1]] if length == count else np.full(count, fill))
+        return np.concatenate(frames)
+
+    def _entries(self, key: str) -> Entries:
+        given = [item.get(key) for item in self.items]
+        values, counts = self._joined(key, [() if value is None else value for value in given], None)
+        return _entries(values, [-1 if value is None else count for value, count in zip(given, counts, strict=True)])
 
     def check_counts(self, key: str, lengths: list[int], counts: list[int]) -> None:
         if lengths != counts:
@@ -109,39 +132,24 @@ class Side:
 
     def _joined(self, key: str, values: list[Any], width: int | None) -> tuple[NDArray[Any], list[int]]:
         tail = () if width is None else (width,)
-        if alike := _joined_tensors(values, tail):
+        if alike := joined_tensors(values, tail):
             return alike
         arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
         return np.concatenate([array for array in arrays if len(array)] or arrays), [len(array) for array in arrays]
 
 
-class BothSides(Side):
-    """The predictions' dicts and then the targets', for a key that is checked alike in both."""
-
-    def __init__(self, preds: Side, target: Side) -> None:
-        self._preds, self._target = preds, target
-        super().__init__(preds.name, (), None)
-        self.items, self.keys = [*preds.items, *target.items], preds.keys | target.keys
-
-    def where(self, index: int, key: str | None = None) -> str:
-        frames = len(self._preds.items)
-        return self._preds.where(index, key) if index < frames else self._target.where(index - frames, key)
-
-    def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
-        if alike := _joined_tensors(self.values(key), () if width is None else (width,)):
-            return alike
-        (first, first_counts), (second, second_counts) = self._preds.column(key, width), self._target.column(key, width)
-        return np.concatenate([first, second]), first_counts + second_counts
+def _entries(values: NDArray[Any], counts: list[int]) -> Entries:
+    return Entries(values, counts, list(accumulate((max(count, 0) for count in counts), initial=0)))
 
 
-def _joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[Any], list[int]] | None:
+def joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[Any], list[int]] | None:
     """Alike tensors leave their device in one transfer. None for anything odd, which is then looked at one by one."""
     torch, first, last = sys.modules.get("torch"), values[0], values[-1]
     if torch and isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and first.device == last.device:
         try:
             if len({value.dtype for value in values}) == 1:
-                column = _to_numpy(torch.cat(values))
-                if column.shape[1:] == tail and column.dtype.kind in "biuf":
+                column = _to_numpy(torch.cat(values)) if len(values) > 1 else _to_numpy(first).copy()
+                if column.ndim and column.shape[1:] == tail and column.dtype.kind in "biuf":
                     width = tail[0] if tail else 1
                     return column, [value.numel() // width for value in values]
         except (AttributeError, RuntimeError, TypeError, ValueError):

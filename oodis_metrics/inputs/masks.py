@@ -1,136 +1,168 @@
-"""A batch's masks, label maps and ignore pixels, checked and in tables of a few frames."""
+"""One side's masks in one frame, in any form: checked, and ready to be encoded part by part."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from math import inf
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
-from oodis_metrics.inputs import label_ids
-from oodis_metrics.inputs.batch import Batch
-from oodis_metrics.inputs.sources import (
-    check_size,
-    checked_table,
-    device_of,
-    is_strided,
-    read_in_parts,
-    read_one,
-    read_segments,
-)
-from oodis_metrics.overlap.label_map import LabelMap
-from oodis_metrics.overlap.masks import MaskFrames, MaskPart
-from oodis_metrics.overlap.tables import FULL_WEIGHT, Origin, Size, Source, Table, alike, numbered
-from oodis_metrics.overlap.truth import Truth
+from oodis_metrics.geometry.label_maps import as_label_map, from_label_map
+from oodis_metrics.geometry.pixels import from_stacks
+from oodis_metrics.geometry.regions import Regions, Size
+from oodis_metrics.geometry.runs import joined
+from oodis_metrics.geometry.threads import CALLING_THREAD_ONLY
+from oodis_metrics.inputs.coco_masks import encode_coco_masks, stated_size
+from oodis_metrics.inputs.columns import as_array
+from oodis_metrics.inputs.model_outputs import SegmentMap
+from oodis_metrics.inputs.planes import check_size, read_id_plane, read_pixels, read_plane
 
-_FORMS = ("masks", "instance_map", "cityscapes_ids")
-_FRAMES_AT_ONCE = 16
-_WEIGHT_OF_A_PAIR = 64
+# The regions of a part of masks on the host stay in the cache, even if they fill the frame.
+_PIXELS_OF_A_SMALL_PART = 1 << 23
+# A part of RLEs or of masks on an accelerator has a high fixed cost. Its regions take up to 48 MiB.
+_PIXELS_OF_A_LARGE_PART = 1 << 28
+_MASKS_OF_A_PART_OF_UNKNOWN_SIZE = 16
 
 
-class FrameTarget(NamedTuple):
-    sources: Sequence[Source] = ()
-    instances: int = 0
-    """How many of their regions are instances. The rest are void."""
-    by_rows: bool = False
+class Masks(NamedTuple):
+    """Masks whose structure is checked. What is wrong with their pixels shows when a part is encoded."""
 
-    @property
-    def size(self) -> Size | None:
-        return self.sources[0].size if self.sources else None
-
-
-def read_masks(batch: Batch, by_rows: bool = False) -> Iterator[MaskFrames]:
-    """The frames, a few at a time. Their predicted masks are checked as they are read."""
-    targets: list[FrameTarget] = []
-    weight = 0
-    for index, masks in enumerate(batch.preds.values("masks")):
-        item = batch.target.items[index]
-        # Both sides must be cut into the same runs. The target is the smaller one, so it is the one that moves.
-        strided = by_rows or any(map(is_strided, (masks, item.get("masks"), item.get("ignore"))))
-        target = read_target(batch, index, len(targets), device_of(masks), strided)
-        targets.append(target)
-        weight += sum(source.weight for source in target.sources)
-        if weight >= FULL_WEIGHT or len(targets) == _FRAMES_AT_ONCE or index + 1 == len(batch.keys):
-            yield _mask_frames(batch.part(index + 1 - len(targets), index + 1), targets)
-            targets, weight = [], 0
+    total: int
+    size: Size | None
+    """None where nothing tells it yet: for no masks, bare polygons, or a sequence that reads them as it goes."""
+    parts: dict[int, Callable[[Size | None], Regions]]
+    """By the number of its first mask, a function from the frame's size to the regions of a part."""
+    nbytes: float
+    """How much there is to read, as `spread` takes it."""
 
 
-def _mask_frames(frames: Batch, targets: list[FrameTarget]) -> MaskFrames:
-    truth, counts = as_truth(targets), [target.instances for target in targets]
-    instances = truth.instance.nonzero()[0]
-    crowd, keep = frames.crowd(counts), frames.anomalies(frames.target, counts)
-    truth.crowd[instances], truth.instance[instances], truth.sizes[instances] = crowd, ~crowd, frames.sizes(counts)
-    if keep is not None:
-        truth.crowd[instances[~keep]] = truth.instance[instances[~keep]] = False
-    return MaskFrames(frames.keys, read_predicted_masks(frames, targets), truth)
+def read_masks(masks: Any, where: str) -> Masks:
+    """A stack, a sequence of masks, or the `SegmentMap` of a model's output."""
+    if isinstance(masks, SegmentMap):
+        return _from_map(read_plane(masks.values, where), masks.ids, where, is_strict=False)
+    if not hasattr(masks, "shape") and isinstance(masks, Sequence) and not isinstance(masks, (str, bytes)):
+        return _from_sequence(masks, where)
+    stack = read_pixels(masks, where)
+    if stack.ndim and not len(stack):
+        return Masks(0, None, {}, 0)
+    if stack.ndim == 4 and stack.shape[1] == 1:
+        stack = stack[:, 0]
+    if stack.ndim != 3 or 0 in stack.shape:
+        remedies = {
+            2: " For one mask, pass `mask[None]`.",
+            4: " Choose one per instance (SAM: multimask_output=False).",
+        }
+        remedy = remedies.get(stack.ndim, "")
+        raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
+    count, height, width = stack.shape
+    step = _masks_of_a_part((height, width), isinstance(stack, np.ndarray))
+    parts = {first: partial(_encode_stack, stack[first : first + step], where) for first in range(0, count, step)}
+    return Masks(count, (height, width), dict(parts), shared_bytes(stack))
 
 
-def read_predicted_masks(frames: Batch, targets: Sequence[FrameTarget]) -> Iterator[MaskPart]:
-    """The predicted masks in parts, each with those of its masks that count as predictions."""
-    scores, counts = frames.preds.scores()
-    is_anomaly = frames.anomalies(frames.preds, counts)
-    for masks, part in numbered(read_mask_tables(frames, counts, targets)):
-        counted = masks.areas >= (0 if frames.options.rules.keeps_empty_masks else 1)
-        kept = (counted if is_anomaly is None else counted & is_anomaly[part]).nonzero()[0]
-        yield MaskPart(masks, kept, scores[part][kept])
+def read_one_mask(mask: Any, where: str) -> Masks:
+    """A single mask in any form."""
+    if isinstance(mask, (dict, list, tuple, Mapping)):
+        return _from_sequence([mask], where)
+    plane = read_plane(mask, where)
+    return Masks(1, size_of(plane), {0: partial(_encode_stack, plane[None], where)}, shared_bytes(plane))
 
 
-def read_mask_tables(frames: Batch, counts: list[int], targets: Sequence[FrameTarget]) -> Iterator[Table[Any]]:
-    """All predicted masks. Each frame's must be as many as ``counts`` says, and of its target's size."""
-    preds = frames.preds
-
-    def sources() -> Iterator[Source]:
-        for index, (masks, target) in enumerate(zip(preds.values("masks"), targets, strict=True)):
-            length, parts = read_in_parts(masks, Origin(index, preds.where(index, "masks"), target.by_rows))
-            preds.check_count("masks", index, length, counts[index])
-            for part in parts:
-                check_size(part.size, target.size, part.origin.where)
-                yield part
-
-    most_objects = max(target.instances for target in targets)
-    return map(checked_table, alike(sources(), per_region=_WEIGHT_OF_A_PAIR * most_objects))
+def read_predicted_map(ids: Any, count: int, where: str) -> Masks:
+    """The masks of a prediction's `instance_map`, which has so many scores."""
+    return _from_map(read_id_plane(ids, where), range(1, count + 1), where, is_strict=True)
 
 
-def read_target(
-    batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool, has_objects: bool = True
-) -> FrameTarget:
-    """The pixels of one target, which is to be this ``frame`` of those that are measured together."""
-    sources, instances = _objects(batch, index, frame, device, by_rows) if has_objects else ([], 0)
-    if (given := batch.target.items[index].get("ignore")) is not None:
-        sources.append(read_one(given, Origin(frame, batch.target.where(index, "ignore"), by_rows), device))
-        check_size(sources[-1].size, sources[0].size, sources[-1].origin.where)
-    return FrameTarget(sources, instances, by_rows)
+def size_of(plane: Any) -> Size:
+    return plane.shape[0], plane.shape[1]
 
 
-def as_truth(targets: list[FrameTarget]) -> Truth:
-    """The regions of the targets, before any of the optional keys."""
-    sources = [source for target in targets for source in target.sources]
-    flags = [region < target.instances for target in targets for region in range(sum(map(len, target.sources)))]
-    tables, instance = list(map(checked_table, alike(sources, inf))), np.array(flags, bool)
-    return Truth(tables, instance, np.zeros(len(flags), bool), ~instance, np.zeros(len(flags)))
+def shared_bytes(pixels: Any) -> float:
+    """An accelerator's current stream belongs to the calling thread."""
+    return pixels.nbytes if isinstance(pixels, np.ndarray) else CALLING_THREAD_ONLY
 
 
-def _objects(
-    batch: Batch, index: int, frame: int, device: torch.device | None, by_rows: bool
-) -> tuple[list[Source], int]:
-    """A target's masks or label map, and how many of those regions are instances."""
-    target, item = batch.target, batch.target.items[index]
-    forms = [form for form in _FORMS if item.get(form) is not None]
-    if len(forms) != 1:
-        found = " and ".join(f'"{form}"' for form in forms) or f"only {list(item)}"
+def _masks_of_a_part(size: Size, is_small: bool) -> int:
+    return max(1, (_PIXELS_OF_A_SMALL_PART if is_small else _PIXELS_OF_A_LARGE_PART) // (size[0] * size[1]))
+
+
+def _from_sequence(masks: Sequence[Any], where: str) -> Masks:
+    size, step, nbytes = None, _MASKS_OF_A_PART_OF_UNKNOWN_SIZE, 0.0
+    encode: Callable[..., Regions] = _encode_planes
+    if not isinstance(masks, (list, tuple)):
+        nbytes = CALLING_THREAD_ONLY
+    elif masks and isinstance(masks[0], (dict, list, tuple, Mapping)):
+        encode = encode_coco_masks
+        for index, mask in enumerate(masks):
+            if not isinstance(mask, (list, tuple)):
+                size = stated_size(mask, f"{where}[{index}]")
+                step = _masks_of_a_part(size, is_small=False)
+                break
+    elif masks:
+        masks = [read_plane(mask, f"{where}[{index}]") for index, mask in enumerate(masks)]
+        size, nbytes = size_of(masks[0]), sum(map(shared_bytes, masks))
+        step = _masks_of_a_part(size, isinstance(masks[0], np.ndarray))
+    parts: dict[int, Callable[[Size | None], Regions]] = {}
+    for first in range(0, len(masks), step):
+        if encode is _encode_planes:
+            parts[first] = partial(encode, masks, where, range(first, min(first + step, len(masks))))
+        else:
+            parts[first] = partial(encode, masks[first : first + step], where, first)
+    return Masks(len(masks), size, parts, nbytes)
+
+
+def _from_map(plane: Any, ids: Sequence[int], where: str, is_strict: bool) -> Masks:
+    def encode(size: Size | None) -> Regions:
+        check_size(size_of(plane), size, where)
+        label_map = as_label_map(plane)
+        lowest, highest = label_map.values[0], label_map.values[-1]
+        if is_strict and (lowest < 0 or highest > len(ids)):
+            raise ValueError(
+                f"{where} holds {lowest if lowest < 0 else highest}, but the frame has {len(ids)} scores. In it, 0 is "
+                "nothing and id i has `scores[i - 1]`."
+            )
+        return from_label_map(label_map, {value: number for number, value in enumerate(ids)}, len(ids))
+
+    return Masks(len(ids), size_of(plane), {0: encode}, shared_bytes(plane))
+
+
+def _encode_stack(stack: Any, where: str, size: Size | None) -> Regions:
+    check_size(size_of(stack[0]), size, where)
+    return _binary_regions([stack], where)
+
+
+def _encode_planes(masks: Sequence[Any], where: str, numbers: range, size: Size | None) -> Regions:
+    """Planes on the host are encoded as they are read, and those that follow each other on one device together."""
+    parts: list[Regions] = []
+    waiting: list[Any] = []
+    for number in numbers:
+        plane = read_plane(masks[number], f"{where}[{number}]")
+        check_size(size_of(plane), size := size or size_of(plane), f"{where}[{number}]")
+        if waiting and (isinstance(plane, np.ndarray) or plane.device != waiting[0].device):
+            parts.append(_binary_regions(waiting, where))
+            waiting = []
+        if isinstance(plane, np.ndarray):
+            parts.append(_binary_regions([plane[None]], where))
+        else:
+            waiting.append(plane[None])
+    return joined([*parts, _binary_regions(waiting, where)] if waiting else parts)
+
+
+def _binary_regions(stacks: list[Any], where: str) -> Regions:
+    regions, mixed = from_stacks(stacks)
+    if mixed < 0:
+        return regions
+    values = as_array([mask for stack in stacks for mask in stack][mixed])
+    low, high = values.min(), values.max()
+    if values.dtype.kind != "f":
         raise ValueError(
-            f'{target.where(index)} has {found}. Give exactly one of "masks", "instance_map" and "cityscapes_ids", '
-            'or use iou_type="bbox" to score boxes.'
+            f"{where} has a mask with several values from {low} to {high}, but a mask has one value besides 0. Choose "
+            'a threshold for probabilities or logits, such as `masks > 127`. Give a map of ids as "instance_map", a '
+            '0/1/255 label as "semantic_map", and only its void, `label == 255`, as "ignore".'
         )
-    value, origin = item[forms[0]], Origin(frame, target.where(index, forms[0]), by_rows)
-    if forms[0] == "masks":
-        count, parts = read_in_parts(value, origin, device)
-        return list(parts), count
-    segments = read_segments(value, origin, device)
-    if forms[0] == "instance_map":
-        objects, void = label_ids.from_instance_map(segments.values, batch.options.ignore_index, origin.where)
-    else:
-        objects, void = label_ids.from_cityscapes_ids(segments.values, origin.where)
-    return [LabelMap(segments, objects + void)], len(objects)
+    kind, cut = ("probabilities", 0.5) if low >= 0 and high <= 1 else ("logits or other floats", 0)
+    raise ValueError(
+        f"{where} holds {kind}, from {low:.3g} to {high:.3g}, but a float mask may hold only 0 and 1. Choose the "
+        f"threshold yourself, such as `masks > {cut}`."
+    )

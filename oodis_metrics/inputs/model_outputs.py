@@ -44,6 +44,7 @@ def _from_segments(pred: Mapping[str, Any], where: str) -> dict[str, Any]:
     elif getattr(masks, "ndim", None) == 2:
         masks = SegmentMap(masks, [segment["id"] for segment in segments])
     return {
+        **{key: pred[key] for key in ("score_map", "image_id") if key in pred},
         "masks": masks,
         "scores": [segment["score"] for segment in segments],
         "labels": [segment["label_id"] for segment in segments],

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import read_predicted_boxes, without_pixels
+from oodis_metrics.inputs.boxes import read_boxes
 from oodis_metrics.io.layout import (
     DATASETS,
     MAX_MASKS_PER_FRAME,
@@ -18,7 +18,8 @@ from oodis_metrics.io.layout import (
 from oodis_metrics.io.mask_lists import PLACEHOLDER_SIZE
 from oodis_metrics.io.png import encode_mask
 from oodis_metrics.io.source import PathLike
-from oodis_metrics.options import InstanceOptions
+from oodis_metrics.options import BoxFormat, InstanceOptions
+from oodis_metrics.reduction import needs_pixels
 
 
 @dataclass
@@ -41,27 +42,37 @@ def encode_frame(dataset: str, image_name: PathLike, pred: Any, options: Instanc
         raise ValueError(
             f"The image's name is {image_name!r}. The leaderboard takes no empty or hidden name, nor spaces."
         )
-    frame = read_batch([pred], [{}], None, options, first=None)
-    return EncodedFrame(dataset, image_id, *(_masks(frame) if options.iou_type == "segm" else _boxes(frame)))
+    frame = read_batch([pred], [{"boxes": ()}], None, options, first=None)
+    encoded = _masks(frame) if options.iou_type == "segm" else _boxes(frame, options.box_format)
+    return EncodedFrame(dataset, image_id, *encoded)
 
 
-def _boxes(frame: Batch) -> tuple[list[float], list[Any]]:
-    frame, _ = without_pixels(frame)
-    scores, boxes, _ = read_predicted_boxes(frame)
-    return scores.tolist(), boxes.T.tolist()
+def _boxes(frame: Batch, box_format: BoxFormat) -> tuple[list[float], list[Any]]:
+    if needs_pixels(frame):
+        from oodis_metrics.reduction.boxes_of_pixels import boxes_and_truth
+
+        boxes, _ = boxes_and_truth(frame, box_format)
+    else:
+        boxes = read_boxes(frame, box_format)
+    return boxes.scores.tolist(), boxes.predictions.T.tolist()
 
 
 def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
-    from oodis_metrics.inputs.masks import FrameTarget, read_predicted_masks
+    from oodis_metrics.geometry.regions import plane
+    from oodis_metrics.inputs.predicted import read_predicted_masks
 
-    shape = tuple(getattr(frame.preds.values("masks")[0], "shape", ()))
-    size = shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE
-    all_scores, pngs = [], []
-    for masks, kept, scores in read_predicted_masks(frame, [FrameTarget()]):
-        size = masks.sources[0].size
+    (predicted,) = read_predicted_masks(frame)
+    size, all_scores, pngs = predicted.masks.size, [], []
+    for first in predicted.masks.parts:
+        regions, scores, _ = predicted.counted(first, size, keeps_empty=False)
+        size = regions.size
         all_scores += scores.tolist()
         if len(all_scores) > MAX_MASKS_PER_FRAME:
             raise ValueError(f"The frame has over {MAX_MASKS_PER_FRAME:,} masks. Keep the best-scoring ones.")
-        pngs += [encode_mask(masks.plane(index).cpu().numpy()) for index in kept.tolist()]
+        pngs += [encode_mask(plane(regions, number)) for number in range(len(regions))]
+    if pngs:
+        return all_scores, pngs
     # The leaderboard wants a line for each frame, and passes over a mask with no pixels.
-    return (all_scores, pngs) if pngs else ([0.0], [encode_mask(np.zeros(size, bool))])
+    shape = tuple(getattr(frame.preds.items[0].get("masks"), "shape", ()))
+    size = size or (shape[-2:] if len(shape) > 2 and all(shape[-2:]) else PLACEHOLDER_SIZE)
+    return [0.0], [encode_mask(np.zeros(size, bool))]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.inputs import to_records
 from oodis_metrics.io.messages import FileError
 from oodis_metrics.io.names import LabelKey, innermost_known, known_set, label_image_id, label_key
 from oodis_metrics.io.png import Png
 from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.options import instance_options
+from oodis_metrics.reduction import to_records
 
 
 def read_target(path: PathLike, dataset: str | None = None) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from oodis_metrics.arrays import blocks
 from oodis_metrics.evaluation import InstanceEvaluation
-from oodis_metrics.inputs import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.io.contents import Labels, read_labels, read_submission
 from oodis_metrics.io.jobs import InstanceProtocol, Job, plan
 from oodis_metrics.io.layout import Task
@@ -18,6 +17,7 @@ from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.io.threads import on_all_cores
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.reduction import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.scoring.instances import InstanceDataSets
 
 _ARGUMENT = re.compile(r'(preds|target)\[(\d+)\](?:\["(?:cityscapes_ids|semantic_map|score_map)"\])?')
@@ -64,7 +64,7 @@ def score(job: Job, progress: bool = False) -> InstanceEvaluation:
             return to_records(preds, target, None, job.options)
 
     if any(map(job.reader.reads_pixels, job.pairs)):
-        import oodis_metrics.inputs.tight_boxes  # noqa: F401
+        import oodis_metrics.reduction.boxes_of_pixels  # noqa: F401
 
         parts = on_all_cores(reduce, [[pair] for pair in job.pairs], progress)
     else:

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from oodis_metrics.evaluation import InstanceEvaluation
-from oodis_metrics.inputs import Predictions, Targets, read
+from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.metrics.base import FrameMetric
 from oodis_metrics.options import BoxFormat, InstanceOptions, IouType, ProtocolName, instance_options
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.table import CheckedFrames
+from oodis_metrics.reduction import checked_frames
 from oodis_metrics.scoring.instances import InstanceDataSets
 
 
@@ -80,7 +81,7 @@ class OoDISInstanceAP(FrameMetric[InstanceOptions, InstanceRecords, InstanceEval
         super().__init__(options, **kwargs)
 
     def _read(self, preds: Predictions, target: Targets, dataset: str | None) -> CheckedFrames:
-        return read(preds, target, dataset, self.options)
+        return checked_frames(preds, target, dataset, self.options)
 
     def extra_repr(self) -> str:
         """The two options that decide which rules apply, for `repr`."""

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oodis_metrics.guards import Clue
-from oodis_metrics.records.table import AnyRecords, Records
+from oodis_metrics.records.table import AnyRecords, Clue, Records
 
 FORMAT_VERSION = 2
 _MAGIC = b"OoDIS\0"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from enum import IntFlag
 from itertools import chain, groupby
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
@@ -17,6 +18,21 @@ FrameKey = tuple[str | None, ImageId]
 """A frame's data set and image id."""
 
 AnyRecords = TypeVar("AnyRecords", bound="Records")
+
+
+class Clue(IntFlag):
+    """What a frame's input looked like, for the guards. The values are part of the stored format."""
+
+    OLD_FINGERPRINT = 1
+    """The frame was stored in format version 1, whose fingerprints cannot be compared with today's."""
+    INSTANCE_MAP = 2
+    """Its target was an `instance_map` with objects."""
+    BLENDED = 4
+    """That map looked as if it had been resized with interpolation."""
+    UNIT_PREDICTIONS = 8
+    """A predicted box lay within about 0..1."""
+    UNIT_OBJECTS = 16
+    """A target box did."""
 
 
 class Column(NamedTuple):
@@ -49,7 +65,7 @@ class Records:
     fingerprint: NDArray[np.uint32]
     """A hash of the frame's ground truth."""
     clues: NDArray[np.uint16]
-    """What the frame's input looked like, as the bits of `guards.Clue`."""
+    """What the frame's input looked like, as the bits of `Clue`."""
     origin: NDArray[np.uint32]
     """The checksum of the stored state that the frame was loaded from, or 0."""
 

@@ -4,23 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from oodis_metrics.arrays import Bools, Floats
-from oodis_metrics.inputs import to_records
+from oodis_metrics.geometry.regions import Regions, plane, select
+from oodis_metrics.geometry.runs import tight_boxes
 from oodis_metrics.inputs.batch import Batch, read_batch
-from oodis_metrics.inputs.boxes import read_boxes, without_pixels
 from oodis_metrics.inputs.columns import as_array
+from oodis_metrics.inputs.predicted import read_predicted_masks
+from oodis_metrics.inputs.truths import read_truth
 from oodis_metrics.options import InstanceOptions
+from oodis_metrics.reduction import to_records
+from oodis_metrics.reduction.boxes_of_pixels import boxes_and_truth, void_of
+from oodis_metrics.reduction.masks import scored_regions
 from oodis_metrics.scoring.matching import match_at
 from oodis_metrics.scoring.ranking import Ranking
-
-if TYPE_CHECKING:
-    from oodis_metrics.overlap.tables import Table
-    from oodis_metrics.overlap.truth import Truth
 
 _MOST_PIXELS_ACROSS = 1400
 _MOST_SHOWN = {"hit": 100, "miss": 100, "false alarm": 20, "dropped": 10}
@@ -69,7 +70,7 @@ def view_frame(
     crowds = ranking.records.region_ignored.nonzero()[0].tolist()
     read = _mask_outlines if options.iou_type == "segm" else _box_outlines
     predictions, regions, ignore, own_size = read(
-        read_batch([pred], [target], None, options), wanted, {*shown["miss"], *crowds}
+        read_batch([pred], [target], None, options), options, wanted, {*shown["miss"], *crowds}
     )
 
     size = own_size or size
@@ -83,7 +84,7 @@ def view_frame(
     return FrameView(
         size,
         None if photograph is None else _thinned(photograph),
-        None if ignore is None else _thinned(ignore.cpu().numpy()),
+        None if ignore is None else _thinned(ignore),
         [regions[index] for index in crowds if index in regions],
         {kind: [(regions if kind == "miss" else predictions)[index] for index in shown[kind]] for kind in shown},
         {kind: len(indices) for kind, indices in members.items()},
@@ -93,40 +94,37 @@ def view_frame(
 _Read = tuple[dict[int, Outline], dict[int, Outline], Any, tuple[int, int] | None]
 
 
-def _mask_outlines(frame: Batch, predictions: set[int], regions: set[int]) -> _Read:
+def _mask_outlines(frame: Batch, options: InstanceOptions, predictions: set[int], regions: set[int]) -> _Read:
     """The outlines of these predictions and regions, numbered as in the records; the ignore pixels; the size."""
-    from oodis_metrics.inputs.masks import read_masks
-
-    (masks,) = read_masks(frame, by_rows=True)
+    (predicted,) = read_predicted_masks(frame)
+    truth = read_truth(frame, 0, predicted.masks).encode()
     found: dict[int, Outline] = {}
-    truth, first, size = masks.truth, 0, None
-    for part, kept, _ in masks.predictions:
-        found |= _cut_out(part, {first + n: index for n, index in enumerate(kept.tolist()) if first + n in predictions})
-        first, size = first + len(kept), part.sources[0].size
-    own, pooled = truth.roles(frame.options)
-    chosen = {n: index for n, index in enumerate(own.tolist()) if n in regions}
+    earlier, size = 0, truth.size
+    for first in predicted.masks.parts:
+        part, _, _ = predicted.counted(first, size, options.rules.keeps_empty_masks)
+        found |= {earlier + n: _cut_out(part, n) for n in range(len(part)) if earlier + n in predictions}
+        earlier, size = earlier + len(part), part.size
+    scored, rows = scored_regions(truth, frame, 0, options)
+    last = len(scored) - 1
     return (
         found,
-        _cut_out(truth, chosen),
-        truth.joint_plane(pooled),
-        truth.tables[0].sources[0].size if truth.tables else size,
+        {n: _cut_out(scored, n) for n in regions - {last}},
+        plane(scored, last) if rows.areas[-1] else None,
+        size,
     )
 
 
-def _cut_out(masks: Table[Any] | Truth, chosen: dict[int, int]) -> dict[int, Outline]:
-    boxes, outlines = masks.boxes(np.array(list(chosen.values()), np.int64)), {}
-    for (number, index), box in zip(chosen.items(), boxes, strict=True):
-        x, y, w, h = box.astype(int)
-        crop = masks.plane(index)[y : y + h, x : x + w].cpu().numpy()
-        outlines[number] = Outline(box, _thinned(crop, 400) if crop.size else None)
-    return outlines
+def _cut_out(regions: Regions, number: int) -> Outline:
+    (box,) = tight_boxes(select(regions, [number]))
+    x, y, w, h = box.astype(int)
+    return Outline(box, _thinned(plane(regions, number)[y : y + h, x : x + w], 400) if w else None)
 
 
-def _box_outlines(frame: Batch, _predictions: set[int], _regions: set[int]) -> _Read:
-    frame, ignore = without_pixels(frame)
-    boxes = read_boxes(frame)
+def _box_outlines(frame: Batch, options: InstanceOptions, _predictions: set[int], _regions: set[int]) -> _Read:
+    boxes, truth = boxes_and_truth(frame, options.box_format)
     found, objects = (dict(enumerate(map(Outline, each.T))) for each in (boxes.predictions, boxes.objects))
-    return found, objects, ignore, None if ignore is None else (ignore.shape[0], ignore.shape[1])
+    void = void_of(truth)
+    return found, objects, None if void is None else plane(void, 0), truth.size
 
 
 def _photograph(image: Any) -> NDArray[np.uint8]:

@@ -51,6 +51,9 @@ def match(ranking: Ranking, thresholds: Sequence[float], scope: Scope | None = N
     records, rules = ranking.records, ranking.rules
     counted = ~records.region_ignored if scope is None else ~records.region_ignored & scope.regions
     liable = ranking.used if scope is None else ranking.used & scope.positions
+    if records.area.min(initial=0) < 0:
+        # A box that is inverted along one axis lies outside all size classes of pycocotools, which then drops it.
+        liable = liable & (records.area.take(ranking.order) >= 0)
     objects = counted.nonzero()[0]
     suspects = ranking.positions if liable.all() else liable.nonzero()[0]
 

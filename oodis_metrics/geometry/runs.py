@@ -1,0 +1,130 @@
+"""Regions from and to runs of neighbouring pixels, and the operations that are plainest on runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from oodis_metrics.arrays import Floats, Ints, ranges
+from oodis_metrics.geometry.compiled import INT, INTS, REGIONS, kernel, popcount, trailing_zeros
+from oodis_metrics.geometry.regions import Regions, Size, Words, concatenate
+
+_ALL_BITS = np.uint64(0xFFFFFFFFFFFFFFFF)
+
+
+class Runs(NamedTuple):
+    """Run i holds the pixels from `start[i]` up to `end[i]` of `region[i]`. A region's runs rise and do not overlap."""
+
+    start: Ints
+    end: Ints
+    region: Ints
+
+
+def from_runs(runs: Runs, count: int, size: Size, by_columns: bool = False, is_grouped: bool = False) -> Regions:
+    """So many regions. `is_grouped` says that the runs already lie region by region."""
+    if not is_grouped:
+        # NumPy sorts 16-bit numbers by radix, several times as fast as wider ones.
+        order = runs.region.astype(np.min_scalar_type(count)).argsort(kind="stable")
+        runs = Runs(*(np.asarray(column, np.int64).take(order) for column in runs))
+    return Regions(size, by_columns, *_words_of_runs(*runs, count))
+
+
+def to_runs(regions: Regions) -> Runs:
+    """The runs, region by region, each within one row (or one column, if the pixels are numbered so)."""
+    start, end, region = _runs_of_words(regions.starts, regions.index, regions.bits)
+    length = line_length(regions)
+    first_line = start // length
+    lines = (end - 1) // length - first_line + 1
+    if lines.sum() == len(lines):
+        return Runs(start, end, region)
+    line_start = ranges(first_line, lines) * length
+    start, end = np.maximum(start.repeat(lines), line_start), np.minimum(end.repeat(lines), line_start + length)
+    return Runs(start, end, region.repeat(lines))
+
+
+def line_length(regions: Regions) -> int:
+    """The pixels of a row or, if the pixels are numbered by columns, of a column."""
+    return regions.size[not regions.by_columns]
+
+
+def tight_boxes(regions: Regions) -> Floats:
+    """`(n, 4)`: the smallest box around each region as x, y, w, h; zeros for an empty one."""
+    start, end, region = to_runs(regions)
+    line, place = np.divmod(start, line_length(regions))
+    firsts = np.diff(region, prepend=-1).nonzero()[0]
+    low = np.minimum.reduceat([place, line], firsts, axis=1)
+    high = np.maximum.reduceat([place + (end - start), line + 1], firsts, axis=1)
+    boxes = np.zeros((len(regions), 4))
+    boxes[region[firsts]] = np.concatenate([low, high - low]).T
+    return boxes[:, [1, 0, 3, 2]] if regions.by_columns else boxes
+
+
+def in_order(regions: Regions, by_columns: bool) -> Regions:
+    """The same regions with their pixels numbered in this order, at a cost that follows their outlines."""
+    if regions.by_columns == by_columns:
+        return regions
+    start, end, region = to_runs(regions)
+    length, lines = line_length(regions), regions.size[regions.by_columns]
+    # A pixel that differs from its neighbour in the line before is where a run of the other order begins or ends.
+    # Those pixels lie between pairs of the sorted edges of the runs and of their copies one line on.
+    stride = (lines + 1) * length + 1
+    edges = np.concatenate([start, end, start + length, end + length]) + np.tile(region * stride, 4)
+    edges.sort()
+    region, pixel = np.divmod(ranges(edges[::2], edges[1::2] - edges[::2]), stride)
+    line, place = np.divmod(pixel, length)
+    region, edges = np.divmod(np.sort(region * stride + place * lines + line), stride)
+    return from_runs(Runs(edges[::2], edges[1::2], region[::2]), len(regions), regions.size, by_columns)
+
+
+def joined(parts: Sequence[Regions]) -> Regions:
+    """The regions of one or more parts of one size, with their pixels numbered as in the first."""
+    return concatenate([in_order(part, parts[0].by_columns) for part in parts])
+
+
+@kernel(INTS, INTS, INTS, INT)
+def _words_of_runs(start: Ints, end: Ints, region: Ints, count: int) -> tuple[Any, Any, Any]:
+    room = 0
+    for run in range(len(start)):
+        room += ((end[run] - start[run]) >> 6) + 2
+    starts, index, bits = np.empty(count + 1, np.int64), np.empty(room, np.int32), np.empty(room, np.uint64)
+    run = words = 0
+    for number in range(count):
+        starts[number], latest = words, -1
+        while run < len(start) and region[run] == number:
+            if start[run] < end[run]:
+                first, last = start[run] >> 6, (end[run] - 1) >> 6
+                # The run may begin in the word that the run before ended in.
+                earlier = bits[words - 1] if first == latest else np.uint64(0)
+                words -= first == latest
+                for word in range(last - first + 1):
+                    index[np.uint64(words + word)], bits[np.uint64(words + word)] = first + word, _ALL_BITS
+                bits[words] = _ALL_BITS << np.uint64(start[run] & 63) | earlier
+                words += last - first + 1
+                bits[words - 1] &= _ALL_BITS >> np.uint64(-end[run] & 63)
+                latest = last
+            run += 1
+    starts[count] = words
+    return starts, index[:words], bits[:words]
+
+
+@kernel(*REGIONS)
+def _runs_of_words(starts: Ints, index: Ints, bits: Words) -> tuple[Any, Any, Any]:
+    one, room = np.uint64(1), 0
+    for word in range(len(bits)):
+        room += popcount(bits[word] & ~(bits[word] << one))
+    start, end, region = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
+    runs = 0
+    for number in range(len(starts) - 1):
+        latest_end = -1
+        for word in range(starts[number], starts[number + 1]):
+            firsts, lasts = bits[word] & ~(bits[word] << one), bits[word] & ~(bits[word] >> one)
+            while firsts:
+                first = 64 * index[word] + trailing_zeros(firsts)
+                if first != latest_end:
+                    start[runs], region[runs] = first, number
+                    runs += 1
+                end[runs - 1] = latest_end = 64 * index[word] + trailing_zeros(lasts) + 1
+                firsts, lasts = firsts & (firsts - one), lasts & (lasts - one)
+    return start[:runs], end[:runs], region[:runs]

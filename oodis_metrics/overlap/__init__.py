@@ -1,1 +1,0 @@
-"""From boxes and masks to records. The modules that read pixels import torch; ``boxes`` does not."""
