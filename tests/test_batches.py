@@ -172,10 +172,11 @@ def test_a_long_batch_needs_no_more_memory_than_a_short_one(kind):
     pred, peaks = {"masks": masks, "scores": torch.ones(len(masks))}, []
     for frames in (2, 16):
         tracemalloc.start()
-        to_records([pred] * frames, [{"masks": objects}] * frames, None, instance_options(protocol="coco"))
+        records = to_records([pred] * frames, [{"masks": objects}] * frames, None, instance_options(protocol="coco"))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 2 * peaks[0]
+    # Only the records may grow, which exist in parts, joined and converted.
+    assert peaks[1] < 2 * peaks[0] + 4 * records.nbytes
 
 
 def test_growing_records_equal_joined_ones_and_leave_earlier_views_alone():

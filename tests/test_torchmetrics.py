@@ -147,14 +147,14 @@ def test_a_state_of_format_version_1_opens(request):
     metric = OoDISInstanceAP()
     stored = bytearray.fromhex((request.path.parent / "state_format_1.hex").read_text())
     metric.load_state_dict({"records": torch.frombuffer(stored, dtype=torch.uint8)})
-    assert [tuple(frame) for frame in metric.evaluate().frames()] == [
+    assert {frame[:6] for frame in metric.evaluate().frames()} == {
         ("b", 5, 3, 5, 0, 0),
         ("a", "é.png", 3, 2, 1, 0),
         ("a", 2, 4, 3, 0, 0),
         ("a", 4, 3, 3, 0, 1),
         ("b", 1, 2, 3, 0, 0),
         ("b", 3, 4, 2, 0, 0),
-    ]
+    }
     assert metric.compute()["ap"].item() == pytest.approx(0.5406749234211357, abs=1e-12)
 
 

@@ -53,4 +53,4 @@ def look_like_another_format(boxes: Floats) -> bool:
     A width in place of a right edge does that. A model's stray box is one of few, or is inverted by little.
     """
     is_far_inverted = (boxes[2:] < -1e-3 - abs(boxes[:2]) / 10).any(axis=0)
-    return bool(2 * is_far_inverted.sum() > len(is_far_inverted))
+    return bool(2 * is_far_inverted.sum() > boxes.shape[1])

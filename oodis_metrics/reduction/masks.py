@@ -132,7 +132,7 @@ def scored_regions(truth: Truth, batch: Batch, index: int, options: InstanceOpti
     ignore = union(joined(voids)) if voids else empty_regions(1, instances.size, instances.by_columns)
     if len(own) < len(pixels):
         instances = select(instances, own)
-        pixels, sizes, is_crowd = ([column[number] for number in own] for column in (pixels, sizes, is_crowd))
+        pixels, sizes, is_crowd = [pixels[n] for n in own], [sizes[n] for n in own], [is_crowd[n] for n in own]
     ignored_pixels = areas(ignore).item()
     fingerprint = zlib.crc32(bytes(is_crowd) + ignored_pixels.to_bytes(8, "little"), checksum(instances))
     regions = joined([instances, ignore]) if own else ignore
