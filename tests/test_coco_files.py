@@ -207,6 +207,13 @@ def test_corners_get_the_leaderboards_number_and_a_note(evaluate):
     assert five(result) == pycocotools_scores(corners, TRUTH, "bbox") and "x1, y1, x2, y2" in result[2]
 
 
+def test_a_stray_negative_box_is_scored_but_boxes_from_0_to_1_are_refused(evaluate):
+    stray = each(RESULTS, ["segmentation"]) + each(RESULTS[:1], ["segmentation"], bbox=[50, 20, -0.4, 6], score=2)
+    assert five(evaluate(stray, TRUTH)) == pycocotools_scores(stray, TRUTH, "bbox")
+    status, _, err = evaluate(each(RESULTS, ["segmentation"], bbox=lambda r: [v / 96 for v in r["bbox"]]), TRUTH)
+    assert status == 1 and "results.json against" in err and "between 0 and 1" in err
+
+
 def mask_as(segmentation):
     return each(RESULTS, segmentation=segmentation), TRUTH
 
@@ -222,10 +229,10 @@ REFUSED = {
     "one box as a result": (RESULTS + each(RESULTS[:1], ["segmentation"]), TRUTH, "result 9: has no segmentation"),
     "all brushed": (RESULTS, relabelled(iscrowd=1), "CVAT marks"),
     "other size": (*mask_as({"size": [24, 48], "counts": [1152]}), "is 24 x 48, but the frame is 48 x 96"),
-    "damaged RLE": (*mask_as({"size": list(SIZE), "counts": "12"}), "results.json, frame 1:"),
+    "damaged RLE": (*mask_as({"size": list(SIZE), "counts": "12"}), "results.json, frame 1: its masks[0] is no RLE"),
     "points": (*mask_as([[[1, 1], [5, 1], [5, 5]]]), "neither an RLE nor polygons"),
-    "odd polygon": (*mask_as([[1, 1, 5, 1, 5, 5, 1]]), "must be a list of polygons"),
-    "far polygon": (*mask_as([[1, 1, 5, 1, 5e9, 5]]), "far outside the frame"),
+    "odd polygon": (*mask_as([[1, 1, 5, 1, 5, 5, 1]]), "is no list of polygons"),
+    "far polygon": (*mask_as([[1, 1, 5, 1, 5e9, 5]]), "millions of pixels long"),
     "no size": (RESULTS, TRUTH | {"images": each(TRUTH["images"], ["height"])}, 'needs a "height"'),
     "huge image": (RESULTS, TRUTH | {"images": each(TRUTH["images"], height=10**9)}, "over the limit"),
     "one id twice": (RESULTS, TRUTH | {"images": TRUTH["images"] * 2}, "the same id"),

@@ -475,18 +475,25 @@ def test_saved_evaluations_and_their_table(run, tmp_path, monkeypatch):
         assert (status, out) == (1, "") and err.startswith("error: ") and message in err
 
 
-def test_help_verify_and_boxes_need_no_torch(tmp_path):
+def test_no_command_needs_torch_and_only_pixels_need_numba(tmp_path):
     masks, boxes, labels = (
         write(tmp_path / name, files) for name, files in (("m.zip", MASKS), ("b.zip", BOXES), ("l", LABELS))
     )
     expected = write(tmp_path, {"list": "\n".join(name for name in MASKS if name.endswith(".txt")).encode()}) / "list"
     verify = ["verify", "--expected-files", expected]
-    for arguments in (["--help"], [*verify, masks], [*verify, boxes], ["evaluate", boxes, labels]):
+    for arguments in (
+        ["--help"],
+        [*verify, masks],
+        [*verify, boxes],
+        *(["evaluate", each, labels] for each in (boxes, masks)),
+    ):
         done = subprocess.run(
             [sys.executable, "-X", "importtime", "-m", "oodis_metrics", *arguments], capture_output=True, text=True
         )
         assert done.returncode == 0 and "oodis_metrics.cli" in done.stderr
-        assert "torch" not in done.stderr and "matplotlib" not in done.stderr
+        modules = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert not {"torch", "matplotlib"} & modules
+        assert ("numba" in modules) == (arguments[:2] == ["evaluate", masks])
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -6,9 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import msgspec
-import numpy as np
 from msgspec.structs import astuple
-from pycocotools import mask as coco_mask
 
 from oodis_metrics.inputs.boxes import MAX_COORDINATE
 from oodis_metrics.io.categories import Categories
@@ -128,16 +126,4 @@ def _mask(file: CocoFile, position: int, mask: _Rle | list[Any], size: Size) -> 
         return {"size": list(size), "counts": mask.counts}
     # Some tools leave out the outer list where there is one polygon.
     polygons = mask if all(isinstance(polygon, list) for polygon in mask) else [mask]
-    if any(len(polygon) % 2 or list in map(type, polygon) for polygon in polygons):
-        raise file.refusal(position, "its segmentation must be a list of polygons, each as [x0, y0, x1, y1, ...].")
-    # Fewer than three points enclose nothing.
-    polygons = [polygon for polygon in polygons if len(polygon) >= 6]
-    if not polygons:
-        return {"size": list(size), "counts": [size[0] * size[1]]}
-    # Drawing takes memory for every pixel of an outline, also outside the frame.
-    points = np.concatenate(polygons).reshape(-1, 2)
-    if not np.abs(points).max() <= 4 * max(size) or np.abs(np.diff(points, axis=0)).sum() > MAX_NUMBERS_PER_FRAME:
-        cause = f"its polygons reach far outside the frame of {shown(size)}, or are far too long. Clip them to it."
-        raise file.refusal(position, cause)
-    rle: dict[str, Any] = coco_mask.merge(coco_mask.frPyObjects(polygons, *size))
-    return rle
+    return {"size": list(size), "polygons": polygons}

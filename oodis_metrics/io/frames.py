@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from oodis_metrics.io import coco_frames
 from oodis_metrics.io.categories import Categories, check_known, kept_categories
 from oodis_metrics.io.contents import Labels, Submission
@@ -51,9 +49,6 @@ class FrameReader:
         if (file := self._labels.coco_files.get(label.file)) is None:
             key = self._labels.pngs[label.file]
             values = read_label(self._labels.source, label.file, key)
-            if key == "cityscapes_ids" and not self._scores_masks:
-                # The leaderboard's box scorer knows no void, so all but the instances becomes road.
-                values = np.where(values >= 1000, values, 7)
             return named | {key: values, "size": values.shape}
         as_masks, categories = self._scores_masks or not file.has_boxes, self._categories[self._coco_names(pair)][1]
         target = coco_frames.read_objects(file, label.image_id, categories, as_masks)

@@ -15,6 +15,7 @@ from oodis_metrics.io.layout import LIST_SUFFIX, Task, stem_of
 from oodis_metrics.io.mask_lists import read_mask_list
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair
+from oodis_metrics.io.source import Source
 from oodis_metrics.options import InstanceOptions, choose, instance_options
 
 InstanceProtocol = Literal["cityscapes", "coco"]
@@ -34,6 +35,7 @@ class Job:
     options: InstanceOptions
     pairs: list[Pair]
     reader: FrameReader
+    submitted: Source
     labels: Labels
 
 
@@ -61,7 +63,8 @@ def plan(
     _check_unmentioned(submission, pairs, files, task, notes)
     _note_unlisted_masks(submission, pairs, notes)
     note_brush_masks(labels, pairs, notes)
-    return Job(task, options, pairs, FrameReader(submission, labels, pairs, task, categories, notes), labels)
+    reader = FrameReader(submission, labels, pairs, task, categories, notes)
+    return Job(task, options, pairs, reader, submission.source, labels)
 
 
 def options_of(task: Task, protocol: InstanceProtocol | None) -> InstanceOptions:

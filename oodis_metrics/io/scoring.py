@@ -8,19 +8,18 @@ from contextlib import contextmanager
 
 from oodis_metrics.arrays import blocks
 from oodis_metrics.evaluation import InstanceEvaluation
-from oodis_metrics.io.contents import Labels, read_labels, read_submission
+from oodis_metrics.io.contents import read_labels, read_submission
 from oodis_metrics.io.jobs import InstanceProtocol, Job, plan
 from oodis_metrics.io.layout import Task
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair
 from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.io.threads import on_all_cores
-from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.reduction import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.scoring.instances import InstanceDataSets
 
-_ARGUMENT = re.compile(r'(preds|target)\[(\d+)\](?:\["(?:cityscapes_ids|semantic_map|score_map)"\])?')
+_ARGUMENT = re.compile(r'(preds|target)\[(\d+)\](?:\["(\w+)"\])?')
 
 
 def evaluate_submission(
@@ -64,29 +63,30 @@ def score(job: Job, progress: bool = False) -> InstanceEvaluation:
             return to_records(preds, target, None, job.options)
 
     if any(map(job.reader.reads_pixels, job.pairs)):
-        import oodis_metrics.reduction.boxes_of_pixels  # noqa: F401
-
         parts = on_all_cores(reduce, [[pair] for pair in job.pairs], progress)
     else:
         parts = (reduce(job.pairs[block]) for block in blocks(0, len(job.pairs), BOX_FRAMES_AT_ONCE))
     # Small arrays that stayed in a worker's heap would keep it from reusing its large blocks.
     records = InstanceRecords.join([InstanceRecords.join([part], copy=True) for part in parts])
-    return instance_evaluation(records, job.options, job.labels)
+    return instance_evaluation(records, job)
 
 
-def instance_evaluation(records: InstanceRecords, options: InstanceOptions, labels: Labels) -> InstanceEvaluation:
+def instance_evaluation(records: InstanceRecords, job: Job) -> InstanceEvaluation:
     if records.region_ignored.all():
-        has_crowds = any(each.iscrowd for file in labels.coco_files.values() for each in file.annotations)
+        has_crowds = any(each.iscrowd for file in job.labels.coco_files.values() for each in file.annotations)
         hint = (
             "Annotations with iscrowd 1, as CVAT marks every mask that was drawn with a brush, are no objects."
             if has_crowds
             else "Those of the hidden test split are all void: use the validation labels."
         )
         raise FileError(
-            f"{labels.source.path}: the labels of the {len(records)} scored frames hold no object at all, so there is "
-            f"no AP. {hint}"
+            f"{job.labels.source.path}: the labels of the {len(records)} scored frames hold no object at all, so "
+            f"there is no AP. {hint}"
         )
-    return InstanceEvaluation(InstanceDataSets(records, options))
+    try:
+        return InstanceEvaluation(InstanceDataSets(records, job.options))
+    except ValueError as error:
+        raise FileError(f"{job.submitted.path} against {job.labels.source.path}: {error}") from None
 
 
 @contextmanager
@@ -102,5 +102,6 @@ def naming_files(pairs: Sequence[Pair]) -> Iterator[None]:
         pair = pairs[int(argument[2]) if argument else 0]
         entry = pair.label if argument and argument[1] == "target" else pair.prediction or pair.label
         if entry.file.lower().endswith(".json"):
-            raise FileError(f"{entry.where}, frame {entry.image_id!r}: {message}") from None
+            cause = _ARGUMENT.sub(lambda each: f"its {each[3] or 'data'}", message)
+            raise FileError(f"{entry.where}, frame {entry.image_id!r}: {cause}") from None
         raise FileError(f"{entry.where}: {message.removeprefix(argument[0] if argument else '').lstrip()}") from None
