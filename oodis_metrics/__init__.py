@@ -4,28 +4,39 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from oodis_metrics import functional, report, synthetic, tables
-    from oodis_metrics.evaluation import Evaluation, InstanceEvaluation, load
+    from oodis_metrics import functional, predictions, report, synthetic, tables
+    from oodis_metrics.evaluation import ComponentEvaluation, Evaluation, InstanceEvaluation, PixelEvaluation, load
     from oodis_metrics.inputs import Prediction, Target
+    from oodis_metrics.metrics.component import AnomalyComponentF1
     from oodis_metrics.metrics.instance import OoDISInstanceAP
+    from oodis_metrics.metrics.pixel import AnomalyPixelAP
 
 __all__ = [
+    "AnomalyComponentF1",
+    "AnomalyPixelAP",
+    "ComponentEvaluation",
     "Evaluation",
     "InstanceEvaluation",
     "OoDISInstanceAP",
+    "PixelEvaluation",
     "Prediction",
     "Target",
     "functional",
     "load",
+    "predictions",
     "report",
     "synthetic",
     "tables",
 ]
 
 _HOMES = {
+    "AnomalyComponentF1": "metrics.component",
+    "AnomalyPixelAP": "metrics.pixel",
+    "ComponentEvaluation": "evaluation",
     "Evaluation": "evaluation",
     "InstanceEvaluation": "evaluation",
     "OoDISInstanceAP": "metrics.instance",
+    "PixelEvaluation": "evaluation",
     "Prediction": "inputs",
     "Target": "inputs",
     "load": "evaluation",

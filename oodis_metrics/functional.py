@@ -8,11 +8,14 @@ from typing import Any
 from torch import Tensor
 
 from oodis_metrics.inputs import Predictions, Targets
+from oodis_metrics.map_options import PixelProtocol, Track
 from oodis_metrics.metrics.base import FrameMetric, never_compiled
+from oodis_metrics.metrics.component import AnomalyComponentF1
 from oodis_metrics.metrics.instance import OoDISInstanceAP
+from oodis_metrics.metrics.pixel import AnomalyPixelAP
 from oodis_metrics.options import BoxFormat, IouType, ProtocolName
 
-__all__ = ["oodis_instance_ap"]
+__all__ = ["anomaly_component_f1", "anomaly_pixel_ap", "oodis_instance_ap"]
 
 
 @never_compiled
@@ -77,6 +80,109 @@ def oodis_instance_ap(
         sync_on_compute=False,
     )
     return _scores_of(metric, preds, target, dataset, device_key="scores")
+
+
+@never_compiled
+def anomaly_pixel_ap(
+    preds: Predictions,
+    target: Targets,
+    dataset: str | None = None,
+    *,
+    protocol: PixelProtocol = "exact",
+    anomaly_labels: int | Iterable[int] | None = None,
+    ignore_index: int | None = 255,
+    dataset_weights: Mapping[str, float] | None = None,
+    deduplicate: bool = True,
+) -> dict[str, Tensor]:
+    """Score these frames as `AnomalyPixelAP` does. Nothing is gathered from other ranks.
+
+    Args:
+        preds: One dict for each frame, with a `score_map` `(H, W)` or `(1, H, W)`.
+        target: One dict for each frame, with a label map `(H, W)` or `masks` `(M, H, W)`.
+        dataset: The name of the data set, for the frames whose target has no `"dataset"` of its own.
+        protocol: `"exact"` for a point at each distinct score, or `"smiyc"` for SegmentMeIfYouCan's coarser scores.
+        anomaly_labels: The values of a `semantic_map`, and the targets' `labels`, that mean an anomaly.
+        ignore_index: The value of void in a `semantic_map` or `instance_map`, or None.
+        dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
+        deduplicate: Has no effect in one process. It is taken so that one set of options serves both forms.
+
+    Returns:
+        The result of the metric's `compute()`, on the device of the score maps.
+
+    Raises:
+        ValueError: If an option or an input has a wrong value.
+        TypeError: If an input has a wrong type.
+
+    Example:
+        >>> import torch
+        >>> preds = [{"score_map": torch.tensor([[4.0, 2.5, 1.0, -3.0]])}]
+        >>> target = [{"semantic_map": torch.tensor([[1, 0, 1, 0]])}]
+        >>> anomaly_pixel_ap(preds, target)["auroc"].item()
+        0.75
+    """
+    metric = AnomalyPixelAP(
+        protocol=protocol,
+        anomaly_labels=anomaly_labels,
+        ignore_index=ignore_index,
+        dataset_weights=dataset_weights,
+        deduplicate=deduplicate,
+        sync_on_compute=False,
+    )
+    return _scores_of(metric, preds, target, dataset, device_key="score_map")
+
+
+@never_compiled
+def anomaly_component_f1(
+    preds: Predictions,
+    target: Targets,
+    dataset: str | None = None,
+    *,
+    track: Track | Mapping[str, Track],
+    threshold: float | Mapping[str, float | None] | None = None,
+    anomaly_labels: int | Iterable[int] | None = None,
+    ignore_index: int | None = 255,
+    dataset_weights: Mapping[str, float] | None = None,
+    deduplicate: bool = True,
+) -> dict[str, Tensor]:
+    """Score these frames as `AnomalyComponentF1` does. Nothing is gathered from other ranks.
+
+    Args:
+        preds: One dict for each frame, with a `score_map` `(H, W)` or `(1, H, W)`.
+        target: One dict for each frame, with a label map `(H, W)` or `masks` `(M, H, W)`.
+        dataset: The name of the data set, for the frames whose target has no `"dataset"` of its own.
+        track: `"anomaly"` or `"obstacle"`, whose floors decide which components count, or `{data set: track}`.
+        threshold: The score above which pixels are predicted, or `{data set: threshold}`. By default it is that of
+            each data set's best pixel F1.
+        anomaly_labels: The values of a `semantic_map`, and the targets' `labels`, that mean an anomaly.
+        ignore_index: The value of void in a `semantic_map` or `instance_map`, or None.
+        dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
+        deduplicate: Has no effect in one process. It is taken so that one set of options serves both forms.
+
+    Returns:
+        The result of the metric's `compute()`, on the device of the score maps.
+
+    Raises:
+        ValueError: If an option or an input has a wrong value.
+        TypeError: If an input has a wrong type.
+
+    Example:
+        >>> import torch
+        >>> label = torch.zeros(40, 40, dtype=torch.uint8)
+        >>> label[:10, :10] = 1
+        >>> preds, target = [{"score_map": label.float()}], [{"semantic_map": label}]
+        >>> anomaly_component_f1(preds, target, track="obstacle")["component_f1"].item()
+        1.0
+    """
+    metric = AnomalyComponentF1(
+        track=track,
+        threshold=threshold,
+        anomaly_labels=anomaly_labels,
+        ignore_index=ignore_index,
+        dataset_weights=dataset_weights,
+        deduplicate=deduplicate,
+        sync_on_compute=False,
+    )
+    return _scores_of(metric, preds, target, dataset, device_key="score_map")
 
 
 def _scores_of(

@@ -3,21 +3,38 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from oodis_metrics.arrays import Floats, Ints
+from oodis_metrics.options import IouType, choose
+
+__all__ = ["VOID", "PredictionForm", "Scene", "TargetForm", "batch", "map_batch", "scene"]
+
+TargetForm = Literal["instance_map", "semantic_map", "cityscapes_ids", "masks", "boxes"]
+"""The key under which a scene gives its ground truth."""
+PredictionForm = Literal["masks", "boxes", "score_map"]
+"""The key under which a scene gives the model's output."""
 
 VOID = 255
+"""The value of void in an `instance_map` and a `semantic_map`."""
 _HORIZON = 0.35
 
 
 @dataclass(frozen=True)
 class Scene:
-    """Objects and predictions are ellipses, given as rows of centre x, centre y and two radii."""
+    """Objects and predictions are ellipses, given as rows of centre x, centre y and two radii.
+
+    Attributes:
+        seed: The seed that it was drawn from, which is also its image id.
+        size: The height and width of the frame.
+        objects: `(M, 4)` the anomalies.
+        detections: `(N, 4)` what the model predicts.
+        scores: `(N,)` the model's confidences, in (0, 1).
+    """
 
     seed: int
     size: tuple[int, int]
@@ -26,7 +43,11 @@ class Scene:
     scores: Floats
 
     def image(self) -> Tensor:
-        """The picture: float32 ``(3, H, W)`` in [0, 1]."""
+        """Draw the picture.
+
+        Returns:
+            float32 `(3, H, W)` in [0, 1].
+        """
         rng = np.random.default_rng([self.seed, 1])
         ids = self._instance_map()
         colours = np.zeros((max(VOID, len(self.objects)) + 2, 3))
@@ -37,34 +58,74 @@ class Scene:
         pixels += 0.03 * rng.standard_normal(pixels.shape, np.float32)
         return torch.from_numpy(pixels.clip(0, 1).transpose(2, 0, 1).copy())
 
-    def target(self, form: str = "instance_map") -> dict[str, Any]:
-        """The ground truth as ``"instance_map"``, ``"cityscapes_ids"``, ``"masks"`` or ``"boxes"``."""
+    def target(self, form: TargetForm = "instance_map") -> dict[str, Any]:
+        """Give the ground truth.
+
+        Args:
+            form: The key that holds it. `"masks"` come with `"ignore"`, and `"boxes"` have no void.
+
+        Returns:
+            One frame's target, with the seed as its `image_id`.
+
+        Raises:
+            ValueError: If the form is unknown.
+        """
+        choose("form", form, get_args(TargetForm))
         if form == "boxes":
             return {"boxes": _boxes(self.objects), "image_id": self.seed}
         ids = self._instance_map()
         numbers = ids - (ids > VOID)
+        arrays: dict[str, Any]
         if form == "instance_map":
             arrays = {form: ids}
         elif form == "cityscapes_ids":
             arrays = {form: np.where(ids == VOID, 0, np.where(ids == 0, 7, 25_999 + numbers))}
-        elif form == "masks":
+        elif form == "semantic_map":
+            arrays = {form: np.where(ids == VOID, VOID, ids > 0).astype(np.uint8)}
+        else:
             visible = np.setdiff1d(ids, [0, VOID])
             arrays = {form: ids == visible[:, None, None].astype(ids.dtype), "ignore": ids == VOID}
-        else:
-            raise ValueError(f'`form` must be "instance_map", "cityscapes_ids", "masks" or "boxes", but is {form!r}.')
         return {key: torch.from_numpy(array) for key, array in arrays.items()} | {"image_id": self.seed}
 
-    def prediction(self, form: str = "masks") -> dict[str, Tensor]:
-        """The model's output, with ``"masks"`` or ``"boxes"``."""
+    def prediction(self, form: PredictionForm = "masks") -> dict[str, Tensor]:
+        """Give the model's output.
+
+        Args:
+            form: The key that holds it. `"masks"` `(N, H, W)` and `"boxes"` `(N, 4)` come with `"scores"`.
+
+        Returns:
+            One frame's prediction.
+
+        Raises:
+            ValueError: If the form is unknown.
+        """
+        choose("form", form, get_args(PredictionForm))
+        if form == "score_map":
+            return {form: self.score_map()}
         scores = torch.from_numpy(self.scores.astype(np.float32))
         if form == "boxes":
             return {"boxes": _boxes(self.detections), "scores": scores}
-        if form != "masks":
-            raise ValueError(f'`form` must be "masks" or "boxes", but is {form!r}.')
         masks = torch.zeros(len(scores), *self.size, dtype=torch.bool, device="cpu")
         for mask, ellipse in zip(masks.numpy(), self.detections, strict=True):
             _paint(mask, ellipse, True)
         return {"masks": masks, "scores": scores}
+
+    def score_map(self) -> Tensor:
+        """Draw the same model's anomaly score for each pixel: smooth noise, with a hill at each of its predictions.
+
+        Returns:
+            float32 `(H, W)` logits. They lie around -4 on the road, and pass 0 near the outline of a good prediction.
+        """
+        # Imported late, as boxes alone do without Numba.
+        from oodis_metrics.geometry.bilinear import resized
+
+        rng = np.random.default_rng([self.seed, 2])
+        hills = np.zeros(self.size, np.float32)
+        for ellipse, score in zip(self.detections, self.scores, strict=True):
+            window, distance = _around(self.size, ellipse, 2)
+            hills[window] = np.maximum(hills[window], 10 * score / (1 + distance**4))
+        clouds = resized(rng.standard_normal((9, 17), np.float32), self.size)
+        return torch.from_numpy(hills + clouds + 0.3 * rng.standard_normal(self.size, np.float32) - 4)
 
     def _instance_map(self) -> Ints:
         height, width = self.size
@@ -83,9 +144,17 @@ def scene(
     predictions: int | None = None,
     noise: float = 0.1,
 ) -> Scene:
-    """One scene. Counts that are left out vary with the seed; ``noise`` is the model's sloppiness.
+    """Draw one scene. The model misses some objects, repeats or breaks up others, and fires on road and void.
 
-    The model misses some objects, repeats or breaks up others, and fires on road and void.
+    Args:
+        seed: It decides all that is random.
+        size: The height and width of the frame.
+        objects: How many anomalies there are; by default 1 to 4.
+        predictions: How many predictions the model makes; by default a few more than it finds objects.
+        noise: The model's sloppiness, from 0 up.
+
+    Returns:
+        The scene, which gives its picture, target and prediction in any form.
     """
     rng = np.random.default_rng(seed)
     truth = _on_road(rng, int(rng.integers(1, 5)) if objects is None else objects, size)
@@ -105,17 +174,48 @@ def scene(
 
 
 def batch(
-    frames: int, seed: int = 0, iou_type: str = "segm", **options: Any
+    frames: int, seed: int = 0, iou_type: IouType = "segm", **options: Any
 ) -> tuple[list[dict[str, Tensor]], list[dict[str, Any]]]:
-    """``preds`` and ``target`` of the scenes ``seed``, ``seed + 1``, ..., with the options of :func:`scene`.
+    """Draw a batch for `OoDISInstanceAP`.
 
-    >>> preds, target = batch(2, predictions=5)
-    >>> preds[0]["masks"].shape, list(target[0])
-    (torch.Size([5, 128, 256]), ['instance_map', 'image_id'])
+    Args:
+        frames: How many scenes.
+        seed: That of the first scene. The next has `seed + 1`, and so on.
+        iou_type: `"segm"` for masks and an `instance_map`, or `"bbox"` for boxes.
+        **options: Those of `scene`.
+
+    Returns:
+        `preds` and `target`.
+
+    Example:
+        >>> preds, target = batch(2, predictions=5)
+        >>> preds[0]["masks"].shape, list(target[0])
+        (torch.Size([5, 128, 256]), ['instance_map', 'image_id'])
     """
     scenes = [scene(seed + index, **options) for index in range(frames)]
-    pred_form, target_form = ("boxes", "boxes") if iou_type == "bbox" else ("masks", "instance_map")
-    return [each.prediction(pred_form) for each in scenes], [each.target(target_form) for each in scenes]
+    if iou_type == "bbox":
+        return [each.prediction("boxes") for each in scenes], [each.target("boxes") for each in scenes]
+    return [each.prediction() for each in scenes], [each.target() for each in scenes]
+
+
+def map_batch(frames: int, seed: int = 0, **options: Any) -> tuple[list[dict[str, Tensor]], list[dict[str, Any]]]:
+    """Draw a batch for `AnomalyPixelAP` and `AnomalyComponentF1`.
+
+    Args:
+        frames: How many scenes.
+        seed: That of the first scene. The next has `seed + 1`, and so on.
+        **options: Those of `scene`.
+
+    Returns:
+        `preds`, each with a `score_map`, and `target`, each with a `semantic_map`.
+
+    Example:
+        >>> preds, target = map_batch(2)
+        >>> preds[0]["score_map"].shape, target[0]["semantic_map"].unique().tolist()
+        (torch.Size([128, 256]), [0, 1, 255])
+    """
+    scenes = [scene(seed + index, **options) for index in range(frames)]
+    return [each.prediction("score_map") for each in scenes], [each.target("semantic_map") for each in scenes]
 
 
 def _half_road(depth: Floats) -> Floats:
@@ -130,12 +230,20 @@ def _on_road(rng: np.random.Generator, count: int, size: tuple[int, int]) -> Flo
     return np.column_stack([x * width, depth * height, radii])
 
 
-def _paint(plane: np.ndarray, ellipse: Floats, value: int) -> None:
+def _around(size: tuple[int, ...], ellipse: Floats, reach: float) -> tuple[tuple[slice, slice], Floats]:
+    """The window within so many radii of an ellipse's centre, and each pixel's squared distance from it, in radii."""
     x, y, x_radius, y_radius = ellipse
-    rows = np.arange(max(0, int(y - y_radius)), min(plane.shape[0], int(y + y_radius) + 1))[:, None]
-    columns = np.arange(max(0, int(x - x_radius)), min(plane.shape[1], int(x + x_radius) + 1))
-    inside = ((columns + 0.5 - x) / x_radius) ** 2 + ((rows + 0.5 - y) / y_radius) ** 2 <= 1
-    plane[rows, columns] = np.where(inside, value, plane[rows, columns])
+    rows, columns = (
+        slice(max(0, int(centre - reach * radius)), max(0, min(length, int(centre + reach * radius) + 1)))
+        for centre, radius, length in ((y, y_radius, size[0]), (x, x_radius, size[1]))
+    )
+    down, across = np.arange(rows.start, rows.stop)[:, None], np.arange(columns.start, columns.stop)
+    return (rows, columns), ((across + 0.5 - x) / x_radius) ** 2 + ((down + 0.5 - y) / y_radius) ** 2
+
+
+def _paint(plane: np.ndarray, ellipse: Floats, value: int) -> None:
+    window, distance = _around(plane.shape, ellipse, 1)
+    plane[window][distance <= 1] = value
 
 
 def _boxes(ellipses: Floats) -> Tensor:

@@ -17,14 +17,16 @@ from torch.utils.hooks import RemovableHandle
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from oodis_metrics.distributed import gather_records, is_alone, rank_in, to_buffer, to_tensor
+from oodis_metrics.distributed import gather_records, is_alone, rank_in
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.inputs import Predictions, Targets
-from oodis_metrics.metrics.state import State
+from oodis_metrics.metrics.state import State, held_by
+from oodis_metrics.metrics.stored import as_chunks, from_stored, to_stored
 from oodis_metrics.options import AnyOptions
-from oodis_metrics.records.packing import Buffer, pack, seal, unpack, unseal
+from oodis_metrics.records.held import HeldFrames
+from oodis_metrics.records.packing import Buffer, pack
 from oodis_metrics.records.ranks import join_ranks
-from oodis_metrics.records.table import AnyRecords, CheckedFrames, FrameKey, Records, as_records
+from oodis_metrics.records.table import AnyRecords, CheckedFrames, FrameKey, as_records
 from oodis_metrics.scoring.datasets import DataSets, check_weighted
 
 AnyEvaluation = TypeVar("AnyEvaluation", bound=Evaluation)
@@ -34,6 +36,10 @@ UpdateHook = Callable[[Predictions, Targets, Any], None]
 _STORED_KEY = "records"
 # While `forward` runs in a thread: its metric, and the batches that `update` has accepted but not yet added.
 _forwarded: ContextVar[tuple[object, list[CheckedFrames]] | None] = ContextVar("forwarded", default=None)
+
+
+def _unshared(records: AnyRecords) -> list[AnyRecords]:
+    return [records]
 
 
 def never_compiled(function: Function) -> Function:
@@ -52,7 +58,8 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     """The base of all metrics here: each frame is reduced to records, and every result follows from those.
 
     It holds the state, stores it, gathers it from all ranks and undoes the padding of `DistributedSampler`.
-    A subclass names its three types, and says in `_read` how a batch is checked and reduced.
+    A subclass names its three types, and says in `_read` how a batch is checked and reduced. One that can reduce a
+    frame only once it has seen all others puts the frame in `_held`, and finishes the work in `_completed`.
 
     Attributes:
         options: The metric's options, checked and frozen.
@@ -84,6 +91,23 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     @abstractmethod
     def _read(self, preds: Predictions, target: Targets, dataset: str | None) -> CheckedFrames:
         """Check a batch, and keep nothing of it but its records or small copies."""
+
+    def _completed(self, records: AnyRecords, share: Callable[[AnyRecords], list[AnyRecords]]) -> AnyRecords:
+        """The records of a whole run, ready to be scored.
+
+        All ranks call it with the same records. `share` gives each the records that all pass to it, so whether it is
+        called may depend on the options alone.
+        """
+        return records
+
+    def _tickets_to_store(self, records: AnyRecords) -> list[int]:
+        """The held frames that a stored state of these records needs."""
+        return []
+
+    @property
+    def _held(self) -> HeldFrames:
+        """This rank's frames that wait on disk. They stay until `reset()`, and never go to another rank."""
+        return self._state.held
 
     @never_compiled
     def update(self, preds: Predictions, target: Targets, dataset: str | None = None) -> None:
@@ -134,9 +158,11 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
             self.update(*args, **kwargs)
         finally:
             _forwarded.reset(token)
-        records = scored = as_records(self._records_type, batches)
+        records = as_records(self._records_type, batches)
         if self.dist_sync_on_step and self.distributed_available_fn():
             scored = self._gather([pack(records)])
+        else:
+            scored = self._completed(records, _unshared)
         scores = as_tensors(self._datasets_type(scored, self.options, is_whole=False).scores, self.device)
         self._add(records)
         self._forward_cache = scores  # type: ignore[assignment]
@@ -173,7 +199,8 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     def consolidate(self) -> AnyEvaluation:
         """Move the frames of all ranks to the first, whose `state_dict()` then holds them all.
 
-        Every rank must call it. It changes no later result.
+        Every rank must call it. It changes no later result. Score maps that a metric holds stay on their ranks, and
+        the `state_dict()` then has the results measured on them, but not the maps.
 
         Returns:
             What `evaluate` returns.
@@ -183,12 +210,15 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         """
         datasets, rank = self._datasets(), rank_in(self.process_group)
         if self._gathers() and rank is not None and len(datasets.records):
-            self._set_chunks([] if rank else [to_tensor(pack(datasets.records))], self._update_count)
+            self._set_chunks([] if rank else as_chunks(datasets.records), self._update_count)
+        elif self._held and not self._gathers():
+            # The completed records can be stored without the held frames.
+            self._set_chunks(as_chunks(datasets.records), self._update_count)
         return self._evaluation_type(datasets)
 
     def reset(self) -> None:
         """Forget all frames."""
-        self._set_chunks([], 0)
+        self._state = State(self._records_type, [])
         super().reset()
 
     def set_aside(self) -> Callable[[], None]:
@@ -233,14 +263,17 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
                 raise ValueError(f"Only metrics with the same options can be merged, but {differing}.")
             incoming_state = incoming_state.metric_state
         if isinstance(incoming_state, Mapping) and self._state_name in incoming_state:
-            chunks = [chunk.cpu() for chunk in incoming_state[self._state_name]]
+            incoming = incoming_state[self._state_name]
+            chunks, held = [chunk.cpu() for chunk in incoming], held_by(incoming)
         elif isinstance(incoming_state, Mapping) and _STORED_KEY in incoming_state:
-            chunks = _as_chunks(self._opened(incoming_state[_STORED_KEY])[0])
+            records, held, _ = from_stored(incoming_state[_STORED_KEY], self._records_type, self.options)
+            chunks = as_chunks(records)
         else:
             raise ValueError(
                 f"`merge_state` takes an {self.options.METRIC} with the same options, its `metric_state`, or its "
                 f"`state_dict()` after `persistent(True)`. This {type(incoming_state).__name__} is none of them."
             )
+        self._held.add_all(held)
         self._set_chunks([*self._state.chunks(), *chunks], self._update_count + bool(chunks))
 
     def state_dict(  # type: ignore[override]
@@ -254,13 +287,15 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
             keep_vars: Has no effect, as the state has no gradients.
 
         Returns:
-            A dict with one uint8 tensor under `"records"`, which every later release opens.
+            A dict with one uint8 tensor under `"records"`, which every later release opens. Score maps that wait
+            for their threshold are part of it, unless `consolidate()` came after the last frame.
         """
         stored = super().state_dict(destination, prefix, keep_vars=True)
         if stored.pop(prefix + self._state_name, None) is not None:
-            # The rank gives each rank's state a checksum of its own, even where their frames look the same.
-            header = self.options.as_json() | {"rank": 0 if self._is_synced else rank_in(None) or 0}
-            stored[prefix + _STORED_KEY] = to_tensor(seal(header, self._state.buffers()))
+            rank = 0 if self._is_synced else rank_in(None) or 0
+            with self._state.lock:
+                tickets = self._tickets_to_store(self._state.records()) if self._held else []
+                stored[prefix + _STORED_KEY] = to_stored(self._state, tickets, self.options, rank)
         return stored
 
     def plot(self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None) -> Any:
@@ -306,44 +341,44 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         if self._gathers():
             return self._datasets_type(self._gather(self._state.buffers()), self.options)
         with self._state.lock:
-            datasets = self._state.scored or self._datasets_type(self._state.records(), self.options)
+            datasets = self._state.scored or self._datasets_type(
+                self._completed(self._state.records(), _unshared), self.options
+            )
             self._state.scored = datasets if self.compute_with_cache else None
         return datasets
 
     def _gather(self, buffers: list[Buffer], group: Any = None, gather: Any = None) -> AnyRecords:
         group, gather = group or self.process_group, gather or self.dist_sync_fn
-        ranks = gather_records(self._records_type, buffers, self.options, self.device, group, gather)
-        return join_ranks(ranks, self.options.deduplicate)
+
+        def gathered(ours: list[Buffer]) -> list[AnyRecords]:
+            return gather_records(self._records_type, ours, self.options, self.device, group, gather)
+
+        records = join_ranks(gathered(buffers), self.options.deduplicate)
+        return self._completed(records, lambda ours: gathered([pack(ours)]))
 
     def _refuse_if_synced(self) -> None:
         if self._is_synced:
             raise TorchMetricsUserError("The metric is synced, and new frames would be lost. Call `unsync()` first.")
 
-    def _opened(self, stored: object) -> tuple[AnyRecords, int]:
-        """The frames of a stored state, and its checksum."""
-        if not (isinstance(stored, Tensor) and stored.dtype == torch.uint8 and stored.ndim == 1):
-            raise ValueError("The state is damaged: it must be one uint8 vector. Do not cast or reshape it.")
-        header, content, version, checksum = unseal(to_buffer(stored))
-        if content and (differing := self.options.differences(header, self.options.RECORDING)):
-            raise ValueError(f"The stored frames were recorded with other options: {differing}. Use the same ones.")
-        return unpack(self._records_type, [content], version), checksum
-
     def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
-        self._state = State(self._records_type, chunks)
+        self._state = State(self._records_type, chunks, self._held)
         self._update_count = updates
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
         if prefix + _STORED_KEY in state_dict:
-            records, checksum = self._opened(state_dict.pop(prefix + _STORED_KEY))
+            records, held, checksum = from_stored(
+                state_dict.pop(prefix + _STORED_KEY), self._records_type, self.options
+            )
             # Lightning loads a checkpoint on every rank. By their origin, its frames count once even without ids.
             origin = np.where(records.origin, records.origin, np.uint32(checksum or 1))
             self.reset()
-            self._set_chunks(_as_chunks(replace(records, origin=origin)), min(1, len(records)))
+            self._state = State(self._records_type, as_chunks(replace(records, origin=origin)), held)
+            self._update_count = min(1, len(records))
         super()._load_from_state_dict(state_dict, prefix, *args)
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         records = self._gather(self._state.buffers(), process_group, dist_sync_fn)
-        self._set_chunks([to_tensor(pack(records))], self._update_count)
+        self._set_chunks(as_chunks(records), self._update_count)
 
     def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
         # No cast or move of a parent module reaches the state.
@@ -359,11 +394,13 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
 
     def __getattr__(self, name: str) -> Any:
         # TorchMetrics reads and assigns the state by its name, as a list of tensors.
-        return self._state.chunks() if name == self.__dict__.get("_state_name") else super().__getattr__(name)
+        return self._state.as_list() if name == self.__dict__.get("_state_name") else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == self.__dict__.get("_state_name"):
-            name, value = "_state", State(self._records_type, value)
+            # A list without held frames may be the copy that `unsync` puts back, which still needs the present ones.
+            held = held_by(value) or (self._held if "_state" in self.__dict__ else None)
+            name, value = "_state", State(self._records_type, value, held)
         super().__setattr__(name, value)
 
     def __hash__(self) -> int:
@@ -372,7 +409,3 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_update_hooks": OrderedDict()}
-
-
-def _as_chunks(records: Records) -> list[Tensor]:
-    return [to_tensor(pack(records))] if len(records) else []

@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from copy import deepcopy
 from threading import RLock
 from typing import Any, Generic
 
 from torch import Tensor
 
 from oodis_metrics.distributed import to_buffer, to_tensor
+from oodis_metrics.records.held import HeldFrames
 from oodis_metrics.records.packing import Buffer, pack, unpack
 from oodis_metrics.records.table import AnyRecords, CheckedFrames, GrowingRecords, as_records
 
 _MOST_WAITING_BYTES = 1 << 20
 _BYTES_AROUND_A_BATCH = 1 << 12
+
+
+class ChunksWithFrames(list[Tensor]):
+    """A state as TorchMetrics sees it, a list of tensors, which takes its held frames along wherever it is handed."""
+
+    def __init__(self, chunks: Iterable[Tensor], held: HeldFrames) -> None:
+        super().__init__(chunks)
+        self.held = held
+
+    def __add__(self, later: Any) -> Any:
+        # Wrappers such as Running join states so.
+        held = deepcopy(self.held)
+        held.add_all(held_by(later))
+        return ChunksWithFrames([*self, *later], held)
+
+    def __radd__(self, earlier: Iterable[Tensor]) -> ChunksWithFrames:
+        return ChunksWithFrames([*earlier, *self], self.held)
+
+
+def held_by(chunks: Iterable[Tensor]) -> HeldFrames:
+    """The held frames that came with these chunks."""
+    return chunks.held if isinstance(chunks, ChunksWithFrames) else HeldFrames()
 
 
 class State(Generic[AnyRecords]):
@@ -23,18 +48,31 @@ class State(Generic[AnyRecords]):
     it.
     """
 
-    def __init__(self, kind: type[AnyRecords], chunks: list[Tensor]) -> None:
+    def __init__(self, kind: type[AnyRecords], chunks: list[Tensor], held: HeldFrames | None = None) -> None:
         self.lock = RLock()
+        self.held = HeldFrames() if held is None else held
         self.scored: Any = None
         """The metric's cache, which is emptied when a batch is added."""
         self._kind = kind
-        self._chunks = chunks
+        self._chunks = list(chunks)
         self._joined = GrowingRecords(kind)
         self._waiting: list[CheckedFrames] = []
         self._waiting_bytes = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return State, (self._kind, self.chunks())
+        with self.lock:
+            return State, (self._kind, self.chunks()), list(self.held.contents()) or None
+
+    def __setstate__(self, contents: list[bytes]) -> None:
+        self.held = HeldFrames(contents)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> State[AnyRecords]:
+        with self.lock:
+            return State(self._kind, deepcopy(self.chunks(), memo), deepcopy(self.held, memo))
+
+    def as_list(self) -> list[Tensor]:
+        """The state for TorchMetrics."""
+        return ChunksWithFrames(self.chunks(), self.held) if self.held else self.chunks()
 
     def add(self, batch: CheckedFrames) -> None:
         with self.lock:

@@ -40,7 +40,7 @@ class DataSets(ABC, Generic[AnyRecords, AnyOptions]):
         self.records = records
         self.options = options
         self.is_named = is_named
-        self.frames = _ordered_frames(records.keys)
+        self.frames = frames_by_dataset(records.keys)
         """The frames of each data set, as rows of `records`."""
         self.weights = self._weights(is_whole) if is_named else dict.fromkeys(self.frames, 1.0)
         if is_whole:
@@ -138,7 +138,7 @@ def weighted_mean(values: Floats, weights: Iterable[float]) -> Floats:
     return np.where(total[..., 0] > 0, (np.where(is_defined, values.T, 0.0) * shares).sum(axis=-1), np.nan).T
 
 
-def _ordered_frames(keys: list[FrameKey]) -> dict[str | None, Ints]:
+def frames_by_dataset(keys: list[FrameKey]) -> dict[str | None, Ints]:
     """Each data set's frames: those without an id, then those with a number, then those with text."""
     ids: list[Any] = [image_id for _, image_id in keys]
     frames: dict[str | None, list[list[int]]] = defaultdict(lambda: [[], [], []])
