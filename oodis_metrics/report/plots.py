@@ -144,7 +144,9 @@ def plot_recall_by_size(
         labels = [f"{share * count:.0f} of {count}" if count else "" for share, count in shares]
         axes.bar_label(handles[0], labels, padding=3, fontsize=8)
     axes.set_xticks(range(bins), [f"{edge:g}" if edge < 1000 else f"{edge / 1000:g}k" for edge in sizes[0].edges[:-1]])
-    axes.set(xlabel="Object area in pixels", ylabel="Recall", xlim=(0, bins), ylim=(0, 1.1))
+    filled = np.flatnonzero(sum(each.objects for each in sizes))
+    limits = (filled[0], filled[-1] + 1) if len(filled) else (0, bins)
+    axes.set(xlabel="Object area in pixels", ylabel="Recall", xlim=limits, ylim=(0, 1.1))
     axes.set_title(f"Recall by size at {'IoU' if task in INSTANCES else 'sIoU'} {iou:g}")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     tidy(axes, "y")
@@ -159,4 +161,4 @@ def _found_components(evaluation: Any, tau: float, dataset: str | None) -> Recal
 def _grouped(groups: int, bars: int) -> tuple[Floats, float]:
     """The centres of each series of bars in groups that lie at 0, 1, 2 and so on, and the width of a bar."""
     step = 0.8 / bars
-    return np.arange(groups) + step * (np.arange(bars)[:, None] - (bars - 1) / 2), 0.92 * step
+    return np.arange(groups, dtype=np.float64) + step * (np.arange(bars)[:, None] - (bars - 1) / 2), 0.92 * step

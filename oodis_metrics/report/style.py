@@ -10,7 +10,6 @@ from itertools import cycle
 from typing import Any
 
 import matplotlib
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -74,7 +73,7 @@ def panels(ax: Panels, count: int, compact: bool = False, height: float = 4.0) -
     return with_true_type(given[0].figure.figure), given
 
 
-def add_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str], is_own: bool) -> None:
+def add_legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], is_own: bool) -> None:
     """A legend below a figure of our own, or else on the user's axes."""
     # A leading space keeps matplotlib from hiding a name that begins with an underscore.
     labels = [f" {label}" for label in labels]
@@ -83,7 +82,7 @@ def add_legend(axes: Axes, handles: Sequence[Artist], labels: Sequence[str], is_
         columns = max(1, int(inches / (0.7 + 0.08 * max(map(len, labels)))))
         axes.figure.legend(handles, labels, loc="outside lower center", ncols=columns, frameon=False)
     else:
-        axes.legend(handles, labels, frameon=False, fontsize="small")
+        axes.legend(handles, labels, edgecolor="none", fontsize="small")
 
 
 def tidy(axes: Axes, grid: str = "both") -> None:
