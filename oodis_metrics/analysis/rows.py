@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from itertools import chain
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +20,8 @@ from oodis_metrics.scoring.ranking import Ranking
 
 # In a column of indices, it stands for None.
 _NONE = -1
+
+_Row = TypeVar("_Row")
 
 
 class ObjectRow(NamedTuple):
@@ -70,6 +74,17 @@ class PredictionRow(NamedTuple):
     best_iou: float
     score: float
     object_number: int | None
+
+
+def listed(parts: Iterable[Iterable[_Row]]) -> list[_Row]:
+    """All rows. They hold no cycles, and the collector's searches for some would take four fifths of the time."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return list(chain.from_iterable(parts))
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def objects(ranking: Ranking, iou: float) -> Iterator[ObjectRow]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import chain
 
 from oodis_metrics.analysis import curves, errors, frames, rows, sizes
 from oodis_metrics.evaluation.base import Evaluation
@@ -156,7 +155,7 @@ class InstanceEvaluation(Evaluation):
             ValueError: If `iou` is out of range, or there is no such data set.
         """
         rankings = self._datasets.narrowed(dataset).rankings.values()
-        return list(chain.from_iterable(rows.objects(ranking, iou) for ranking in rankings))
+        return rows.listed(rows.objects(ranking, iou) for ranking in rankings)
 
     def predictions(self, iou: float = 0.5, dataset: str | None = None) -> list[rows.PredictionRow]:
         """List what became of each prediction.
@@ -172,4 +171,4 @@ class InstanceEvaluation(Evaluation):
             ValueError: If `iou` is out of range, or there is no such data set.
         """
         rankings = self._datasets.narrowed(dataset).rankings.values()
-        return list(chain.from_iterable(rows.predictions(ranking, iou) for ranking in rankings))
+        return rows.listed(rows.predictions(ranking, iou) for ranking in rankings)
