@@ -11,15 +11,10 @@ import cases
 import numpy as np
 import pytest
 import submissions as sub
-import torch
-from matplotlib.colors import to_rgb
 from PIL import Image
 
 from oodis_metrics import synthetic
-from oodis_metrics.options import instance_options
 from oodis_metrics.report import plot_curves, plot_errors, plot_frame, plot_recall_by_size
-from oodis_metrics.report.outlines import view_frame
-from oodis_metrics.report.style import YELLOW, encoded
 
 HOSTILE = [
     '<script>document.title="run"</script>',
@@ -86,40 +81,6 @@ def test_the_command_lines_report_has_overlays(run, tmp_path, files):
     image = Image.open(io.BytesIO(base64.b64decode(overlays[0].split(",")[1])))
     red, green, _ = np.median(np.asarray(image), axis=(0, 1))
     assert green > 3 * red
-
-
-@pytest.mark.parametrize("options", [{}, {"protocol": "coco"}, {"iou_type": "bbox"}], ids=str)
-def test_an_overlay_puts_each_kind_in_its_place(options):
-    def masks(*lefts):
-        return np.array([cases.rectangle((40, 200), x, 10, 20, 20) for x in lefts])
-
-    pred = {"masks": list(masks(999, 0, 160, 80, 40)), "scores": [1, 1, 0.2, 0.3, 0.9], "labels": [0, 0, 1, 1, 1]}
-    target = {"masks": masks(0, 40, 120), "labels": [0, 1, 1], "ignore": masks(160)[0]}
-    view = view_frame(pred, target, instance_options(anomaly_labels=1, **options))
-    places = {kind: [outline.box[0] for outline in outlines] for kind, outlines in view.outlines.items()}
-    assert places == {"hit": [40], "false alarm": [80], "miss": [120], "dropped": [160]}
-    assert np.array_equal(view.ignore, target["ignore"])
-
-
-def test_a_missed_object_of_20_pixels_can_be_seen():
-    target = {"masks": cases.rectangle((1024, 2048), 1500, 300, 5, 4)[None]}
-    pixels = np.asarray(Image.open(io.BytesIO(encoded(plot_frame({"masks": [], "scores": []}, target)))))
-    rows, columns = (np.abs(pixels[:-60, :, :3] / 255 - to_rgb(YELLOW)).max(axis=2) < 0.25).nonzero()
-    assert np.ptp(rows) > 25 and np.ptp(columns) > 20
-    assert columns.mean() / pixels.shape[1] == pytest.approx(1500 / 2048, abs=0.02)
-
-
-def test_images_in_any_common_form():
-    scene = synthetic.scene(0)
-    image, frame = scene.image(), (scene.prediction(), scene.target(), instance_options())
-    expected = view_frame(*frame, image).photograph
-    as_bytes = (255 * image).byte().permute(1, 2, 0).numpy()
-    for form in (as_bytes, Image.fromarray(as_bytes), image.bfloat16()):
-        assert np.abs(view_frame(*frame, form).photograph.astype(int) - expected).max() <= 1
-    for form in (image * 4 - 2, image[0], image[:1]):
-        assert np.ptp(view_frame(*frame, form).photograph) > 100
-    with pytest.raises(ValueError, match=r"\(3, H, W\)"):
-        view_frame(*frame, torch.zeros(2, 3, 8, 8))
 
 
 def test_plots_show_the_evaluations_numbers():

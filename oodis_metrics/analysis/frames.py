@@ -71,12 +71,17 @@ def worst_first(
     return [results[index] for index in np.lexsort(-np.hstack(keys)[::-1]).tolist()] if keys else []
 
 
+def kept_positions(ranking: Ranking, min_score: float | None) -> int:
+    """How many predictions a threshold keeps. They come first in the ranking, and match as they do among all."""
+    scores = ranking.records.score
+    if min_score is None:
+        return len(scores)
+    return int(np.count_nonzero(scores >= lowest_kept("min_score", min_score, scores)))
+
+
 def _counts(ranking: Ranking, outcome: Outcome, min_score: float | None) -> tuple[Ints, Ints]:
     """`(4, frames)`: the hits, false alarms, misses and dropped predictions. Then the positions of the false alarms."""
-    # The predictions that a threshold keeps come first in the ranking, and match as they do among all.
-    scores, kept = ranking.records.score, len(ranking)
-    if min_score is not None:
-        kept = int(np.count_nonzero(scores >= lowest_kept("min_score", min_score, scores)))
+    kept = kept_positions(ranking, min_score)
     hits, alarms = (positions[: positions.searchsorted(kept)] for positions in (outcome.hits, outcome.false_alarms))
     frames = ranking.frame[hits], ranking.frame[alarms], ranking.region_frame[outcome.objects], ranking.frame[:kept]
     found, wrong, objects, predictions = (np.bincount(each, minlength=len(ranking.records)) for each in frames)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oodis_metrics.inputs.columns import as_array
+
 Size = tuple[int, int]
 
 _CHANNELS = (1, 3, 4)
@@ -14,9 +16,9 @@ _CHANNELS = (1, 3, 4)
 _THIN_BAND = 0.01
 
 
-def channels_last(pixels: NDArray[Any]) -> NDArray[Any]:
+def channels_last(image: Any) -> NDArray[Any]:
     """`(H, W, 1)` or `(H, W, 3)`, from a grey or colour image with its channels first or last."""
-    given = pixels
+    pixels = given = as_array(image)
     if pixels.ndim == 3 and pixels.shape[0] in _CHANNELS and pixels.shape[2] not in _CHANNELS:
         pixels = pixels.transpose(1, 2, 0)
     pixels = pixels[..., None] if pixels.ndim == 2 else pixels
@@ -69,8 +71,8 @@ def without_padding(pixels: NDArray[Any], frame: Size) -> NDArray[Any]:
             return pixels[:height, :width]
     if is_in_corner and (whole - end > 1 + _THIN_BAND * whole).any():
         raise ValueError(
-            f"The image is {_named(size)} (H x W), and seems to be padded around a picture of {_named(end)}, which does "
-            f"not have the proportions of its frame, {_named(frame)}. Cut off the padding, or give the original image."
+            f"The image is {_named(size)} (H x W), and seems to be padded around a picture of {_named(end)}, which "
+            f"lacks the proportions of its frame, {_named(frame)}. Cut off the padding, or give the original image."
         )
     return pixels
 
