@@ -7,9 +7,10 @@ import subprocess
 
 import cases
 import pytest
+import torch
 from test_report import Page
 
-from oodis_metrics import synthetic
+from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, synthetic
 from oodis_metrics.tables import results_table, score_table
 
 NAMES = [
@@ -176,3 +177,23 @@ def test_the_terminal_table_takes_the_scores_of_several_metrics():
         ["a", "50.00", "n/a", "3"],
         ["weighted", "50.00", "25.00", "3"],
     ]
+
+
+def test_a_method_brings_several_metrics_and_a_lower_fpr95_is_better():
+    preds, target = synthetic.map_batch(6)
+    target, noise = cases.in_datasets(target), torch.rand(128, 256, generator=torch.Generator().manual_seed(0))
+    runs = {}
+    for name, strength in (("noisy", 2), ("clean", 0)):
+        metrics = AnomalyPixelAP(), AnomalyComponentF1("obstacle", 0.5 + strength / 2)
+        for metric in metrics:
+            metric.update([{"score_map": each["score_map"] + strength * noise} for each in preds], target)
+        runs[name] = [metric.evaluate() for metric in metrics]
+    runs["clean"].append(evaluation_of(frames=6))
+    noisy, clean = (run[0].scores() for run in runs.values())
+    assert clean["fpr95"] < noisy["fpr95"] and clean["pixel_ap"] > noisy["pixel_ap"]
+
+    lines = results_table(runs, "markdown", datasets=[None]).replace("Weighted ", "").splitlines()
+    head, _, first, second = ([cell.strip() for cell in line.split("|")[2:-1]] for line in lines)
+    assert head == ["Pixel AP ↑", "FPR95 ↓", "sIoU ↑", "PPV ↑", "Component F1 ↑", "AP ↑", "AP50 ↑"]
+    assert second[:2] == [f"**{100 * clean[key]:.2f}**" for key in ("pixel_ap", "fpr95")]
+    assert first[:2] + first[-2:] == [*(f"{100 * noisy[key]:.2f}" for key in ("pixel_ap", "fpr95")), "-", "-"]

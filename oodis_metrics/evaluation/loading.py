@@ -7,13 +7,20 @@ from typing import Any, Literal, NamedTuple, get_args
 
 from oodis_metrics.analysis.arguments import FilePath, checked_path, task_of
 from oodis_metrics.evaluation.base import Evaluation
+from oodis_metrics.evaluation.component import ComponentEvaluation
 from oodis_metrics.evaluation.instance import InstanceEvaluation
+from oodis_metrics.evaluation.pixel import PixelEvaluation
+from oodis_metrics.map_options import ComponentOptions, PixelOptions
 from oodis_metrics.options import InstanceOptions, Options, choose
+from oodis_metrics.records.components import ComponentRecords
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.packing import unpack, unseal
+from oodis_metrics.records.pixels import PixelRecords
 from oodis_metrics.records.table import Records
+from oodis_metrics.scoring.components import ComponentDataSets
 from oodis_metrics.scoring.datasets import DataSets
 from oodis_metrics.scoring.instances import InstanceDataSets
+from oodis_metrics.scoring.pixels import PixelDataSets
 
 Task = Literal["masks", "boxes", "pixels", "components"]
 
@@ -27,7 +34,11 @@ class _Types(NamedTuple):
 
 _METRICS = {
     types.options.METRIC: types
-    for types in (_Types(InstanceOptions, InstanceRecords, InstanceDataSets, InstanceEvaluation),)
+    for types in (
+        _Types(InstanceOptions, InstanceRecords, InstanceDataSets, InstanceEvaluation),
+        _Types(PixelOptions, PixelRecords, PixelDataSets, PixelEvaluation),
+        _Types(ComponentOptions, ComponentRecords, ComponentDataSets, ComponentEvaluation),
+    )
 }
 
 
