@@ -21,6 +21,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from references import cityscapes_files
 
 FRAMES, MASKS = 50, 20
+DATASETS = "fishyscapes", "roadanomaly", "roadobstacle"
 COMMAND = [sys.executable, "-m", "oodis_metrics"]
 
 
@@ -66,8 +67,10 @@ def _write_boxes(root):
     preds, target = workloads.boxes(787, 20)
     with SubmissionWriter(root / "boxes.zip", "bbox") as writer:
         for index, pred in enumerate(preds):
-            writer.add(("fishyscapes", "roadanomaly", "roadobstacle")[index % 3], f"{index}.png", pred)
-    for first, dataset in enumerate(("fishyscapes", "roadanomaly", "roadobstacle")):
+            writer.add(DATASETS[index % 3], f"{index}.png", pred)
+    lists = (f"{DATASETS[index % 3]}/{index}_instanceIds_pred.txt\n" for index in range(len(preds)))
+    (root / "expected_files.txt").write_text("".join(lists))
+    for first, dataset in enumerate(DATASETS):
         frames = {f"{index}.png": target[index]["boxes"].tolist() for index in range(first, len(target), 3)}
         boxes = [{"image_id": i, "bbox": [x, y, r - x, b - y]} for i, each in frames.items() for x, y, r, b in each]
         labels = {"images": [{"id": image} for image in frames], "annotations": boxes}
@@ -96,7 +99,9 @@ def files(_):
         table("Mask files", ["`evaluate`", "Time", "`cityscapesscripts`", "Peak memory"], rows)
         runs = {
             "`evaluate`, 787 frames of 20 boxes": partial(_command, "evaluate", root / "boxes.zip", root / "labels"),
-            "`verify`, the same boxes": partial(_command, "verify", root / "boxes.zip"),
+            "`verify`, the same boxes": partial(
+                _command, "verify", root / "boxes.zip", "--expected-files", root / "expected_files.txt"
+            ),
             "`--help`": partial(_command, "--help"),
         }
         table("Other commands", ["Run", "Time"], [(name, ms(time)) for name, time in race(runs, most=5)[0].items()])

@@ -79,6 +79,10 @@ def test_limits_on_what_a_zip_unpacks_to_and_on_a_frame(tmp_path):
     results = json.dumps([{"image_id": "zebra0000.png", "score": 1}] * 100_001).encode()
     with pytest.raises(FileError, match="100,001 results, over the limit"):
         evaluate_submission(write(tmp_path / "b.zip", {"roadanomaly.json": results}), labels)
+    boxes = [{"image_id": 1, "score": 1, "bbox": [0, 0, 5, 5]}] * 3200
+    (tmp_path / "c.json").write_text(json.dumps({"images": [{"id": 1}], "annotations": boxes}))
+    with pytest.raises(FileError, match="over the limit of 10,000,000 pairs"):
+        evaluate_submission(tmp_path / "c.json", tmp_path / "c.json")
 
 
 @pytest.fixture

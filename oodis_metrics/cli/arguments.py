@@ -36,6 +36,13 @@ def _evaluate(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--save", metavar="FILE", type=Path, help="save the evaluation, for `table` and for Python")
     parser.add_argument("--report", metavar="FILE.html", type=Path, help="write a self-contained report")
     parser.add_argument("--images", metavar="FOLDER", help="photographs for the report's overlays")
+    maps = parser.add_argument_group("for score maps")
+    maps.add_argument("--threshold", metavar="T", type=float, help="anomalous above T (default: the best pixel F1)")
+    maps.add_argument(
+        "--track", choices=("anomaly", "obstacle"), help="for component scores (default: by a set's name)"
+    )
+    maps.add_argument("--resize", action="store_true", help="enlarge maps that are smaller than their labels")
+    maps.add_argument("--pixel-protocol", choices=("exact", "smiyc"), help="for pixel scores (default: exact)")
 
 
 def _compare(parser: argparse.ArgumentParser) -> None:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import codecs
 import json
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
-from msgspec import Raw, Struct
+from msgspec import Meta, Raw, Struct
 
 from oodis_metrics.io.layout import MAX_FRAMES_PER_FILE, MAX_JSON_BYTES, MAX_JSON_OBJECTS, MAX_PIXELS, Size
 from oodis_metrics.io.messages import FileError, reading
@@ -21,6 +22,8 @@ from oodis_metrics.io.source import Source
 _NOT_FINITE = re.compile(rb"(?:NaN|-?Infinity)(?=[\s,}])|(?<=[\s,])(?:NaN|-?Infinity)")
 _MOST_NOT_FINITE = 1_000_000
 _NO_MASK = re.compile(rb"(null|[\[\]\s]*)")
+
+_Name = Annotated[str, Meta(max_length=4096)]
 
 
 class Box(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
@@ -35,14 +38,14 @@ class Box(Struct, array_like=True, forbid_unknown_fields=True, gc=False):
 class Annotation(Struct, gc=False):
     """A result or a labelled object. Its mask stays in the file's bytes until its frame is scored."""
 
-    image_id: int | str
+    image_id: int | _Name
     category_id: int | float | None = None
     bbox: Box | None = None
     segmentation: Raw = Raw()
     score: float | None = None
     iscrowd: int | bool | None = None
     area: float | None = None
-    file_name: str | None = None
+    file_name: _Name | None = None
     attributes: Raw = Raw()
     """CVAT adds these to every object."""
     caption: Raw = Raw()
@@ -59,8 +62,8 @@ class Annotation(Struct, gc=False):
 
 
 class Image(Struct, gc=False):
-    id: int | str
-    file_name: str | None = None
+    id: int | _Name
+    file_name: _Name | None = None
     height: float | None = None
     width: float | None = None
 
@@ -116,7 +119,7 @@ def as_utf8(data: bytes, where: str) -> bytes:
     """A JSON file in UTF-8, whichever of JSON's encodings it was saved in."""
     encoding = json.detect_encoding(data)
     with reading(where, "JSON"):
-        return data if encoding == "utf-8" else data.decode(encoding).encode()
+        return data.removeprefix(codecs.BOM_UTF8) if encoding.startswith("utf-8") else data.decode(encoding).encode()
 
 
 def check_total_size(source: Source, names: Sequence[str]) -> None:
@@ -174,9 +177,10 @@ def _with_nulls_for_nan(data: bytes, decoder: msgspec.json.Decoder[Any]) -> Any:
     try:
         return decoder.decode(data)
     except msgspec.DecodeError as error:
-        if isinstance(error, msgspec.ValidationError) or not (b"NaN" in data or b"Infinity" in data):
+        not_finite = data.count(b"NaN") + data.count(b"Infinity")
+        if isinstance(error, msgspec.ValidationError) or not 0 < not_finite <= _MOST_NOT_FINITE:
             raise
-    return decoder.decode(_NOT_FINITE.sub(b"null", data, _MOST_NOT_FINITE))
+    return decoder.decode(_NOT_FINITE.sub(b"null", data))
 
 
 def _indexed(contents: _Contents, where: str, noun: str, empty_frames: dict[int | str, list[int]]) -> CocoFile:

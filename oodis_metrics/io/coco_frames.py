@@ -13,6 +13,7 @@ from oodis_metrics.io.categories import Categories
 from oodis_metrics.io.coco import CocoFile
 from oodis_metrics.io.layout import (
     MAX_BOXES_PER_FRAME,
+    MAX_IMAGE_BYTES,
     MAX_MASKS_PER_FRAME,
     MAX_NUMBERS_PER_FRAME,
     MAX_PIXELS,
@@ -96,7 +97,9 @@ def _masks(file: CocoFile, positions: list[int], size: Size | None) -> list[dict
     """RLEs and polygons, all of one size: the frame's, or else that of its first RLE."""
     decoded, numbers = [], 0
     for position in positions:
-        text = bytes(file.annotations[position].segmentation)
+        if len(given := file.annotations[position].segmentation) > MAX_IMAGE_BYTES:
+            raise file.refusal(position, f"its mask is over the limit of {MAX_IMAGE_BYTES >> 20} MiB.")
+        text = bytes(given)
         numbers += text.count(b",") + text.count(b"[")
         if numbers > MAX_NUMBERS_PER_FRAME:
             cause = f"its frame's masks are over the limit of {MAX_NUMBERS_PER_FRAME:,} numbers. Use compressed RLEs."

@@ -166,7 +166,7 @@ def _entries(source: Source, name: str, dataset: str | None, file: CocoFile | No
 
 def _named_after_source(entries: list[Entry], source: Source, others: list[Entry]) -> list[Entry]:
     """The entries, in the data set that their source is named after, if the other side has all of them in it."""
-    spelling = names.innermost_known(source.full_path("").split("/")[-3:])
+    spelling = names.innermost_known(source.own_folders)
     if spelling is None or any(entry.dataset for entry in entries):
         return entries
     for dataset in (spelling, names.known_set(spelling)):

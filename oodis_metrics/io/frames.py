@@ -9,9 +9,9 @@ from oodis_metrics.io import coco_frames
 from oodis_metrics.io.categories import Categories, check_known, kept_categories
 from oodis_metrics.io.contents import Labels, Submission
 from oodis_metrics.io.labels import read_label
-from oodis_metrics.io.layout import DATASETS, LARGEST_SIZE, Size, Task
+from oodis_metrics.io.layout import DATASETS, LARGEST_SIZE, MAX_PAIRS_PER_FRAME, Size, Task
 from oodis_metrics.io.mask_lists import MaskFiles, read_mask_list
-from oodis_metrics.io.messages import Notes
+from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair
 
 
@@ -72,7 +72,14 @@ class FrameReader:
     def read(self, pair: Pair) -> tuple[dict[str, Any], dict[str, Any]]:
         """The prediction and the target."""
         target = self.target(pair)
-        return self.prediction(pair, target["size"]), target
+        pred = self.prediction(pair, target["size"])
+        predictions, objects = len(pred["scores"]), len(target.get("iscrowd", ()))
+        if predictions * objects > MAX_PAIRS_PER_FRAME:
+            raise FileError(
+                f"{pair.label.where}: frame {pair.label.image_id!r} has {objects:,} objects and {predictions:,} "
+                f"predictions, over the limit of {MAX_PAIRS_PER_FRAME:,} pairs. Keep the best predictions."
+            )
+        return pred, target
 
     def _coco_names(self, pair: Pair) -> tuple[str, str]:
         """The names of the frame's COCO files of results and of labels, each empty where there is none."""

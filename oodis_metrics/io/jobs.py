@@ -21,7 +21,7 @@ from oodis_metrics.options import InstanceOptions, choose, instance_options
 InstanceProtocol = Literal["cityscapes", "coco"]
 
 # For each task, the kinds of label from the best to the last resort.
-_LABEL_KINDS: dict[Task, tuple[LabelKind, ...]] = {
+LABEL_KINDS: dict[Task, tuple[LabelKind, ...]] = {
     "segmentation": ("cityscapes_ids", "coco_masks", "semantic_map"),
     "detection": ("coco_boxes", "cityscapes_ids", "semantic_map"),
 }
@@ -59,7 +59,7 @@ def plan(
     files = _files_of(task, submission)
     others = {*submission.mask_lists, *submission.coco_files, *submission.score_maps} - set(files)
     notes.add(f"Not scored, as the task is {task} of the submitted instances: {{}}.", others)
-    pairs = pair_files(submission, files, labels, _LABEL_KINDS[task], notes)
+    pairs = pair_files(submission, files, labels, LABEL_KINDS[task], notes)
     _check_unmentioned(submission, pairs, files, task, notes)
     _note_unlisted_masks(submission, pairs, notes)
     note_brush_masks(labels, pairs, notes)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.io.layout import MAX_MASKS_PER_FRAME, Size, shown
+from oodis_metrics.io.layout import LARGEST_SIZE, MAX_MASKS_PER_FRAME, Size, shown
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.png import Png
 from oodis_metrics.io.source import Source, normalised
@@ -74,18 +74,18 @@ class MaskFiles(Sequence[NDArray[Any]]):
         if isinstance(index, slice):
             return MaskFiles(self._source, self._names[index], self._size, self._notes)
         png = Png(self._source, self._names[index])
+        if png.size != self._size:
+            # The leaderboard passes over a mask without pixels before it looks at its size.
+            if math.prod(png.size) <= math.prod(LARGEST_SIZE) and not png.mask()[0].any():
+                return np.zeros(self._size, bool)
+            raise FileError(
+                f"{png.where}: is {shown(png.size)} pixels, but its label is {shown(self._size)}. Save it at that size."
+            )
         mask, is_soft = png.mask()
         if is_soft:
             self._notes.add(f"Threshold these masks, which hold {SOFT_MASK}: {{}}.", [self._names[index]])
-        if png.size == self._size:
-            # The metric takes any non-zero byte of a bool array as set.
-            return mask.view(bool) if mask.itemsize == 1 else mask != 0
-        # The leaderboard passes over a mask without pixels before it looks at its size.
-        if not mask.any():
-            return np.zeros(self._size, bool)
-        raise FileError(
-            f"{png.where}: is {shown(png.size)} pixels, but its label is {shown(self._size)}. Save it at that size."
-        )
+        # The metric takes any non-zero byte of a bool array as set.
+        return mask.view(bool) if mask.itemsize == 1 else mask != 0
 
 
 def _lines(source: Source, name: str) -> list[tuple[int, str]]:

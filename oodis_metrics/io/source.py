@@ -64,6 +64,11 @@ class Source:
         """The absolute path with forward slashes, for what the folders above the source say of a file."""
         return self._absolute if self.is_single else f"{self._absolute}/{name}"
 
+    @property
+    def own_folders(self) -> list[str]:
+        """The source's own name after that of the folder it is in. Either may be a data set's."""
+        return self._absolute.split("/")[-2:]
+
     def size(self, name: str) -> int:
         """A file's bytes, unpacked."""
         file = self._files[name]
