@@ -123,3 +123,11 @@ def score(preds, target, **options):
 def bits(result):
     """Keys in order with their exact values, NaN included."""
     return [(key, float(value).hex()) for key, value in result.items()]
+
+
+def records(preds, target, **options):
+    """What the metric reduces a batch to, as an update hook sees it."""
+    metric, seen = OoDISInstanceAP(**options), []
+    metric.register_update_hook(lambda _preds, _target, batch: seen.append(batch))
+    metric.update(list(preds), list(target))
+    return seen[0]

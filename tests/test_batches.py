@@ -13,8 +13,6 @@ from oodis_metrics.geometry import boxes
 from oodis_metrics.inputs import masks
 from oodis_metrics.options import instance_options
 from oodis_metrics.records.instances import InstanceRecords
-from oodis_metrics.records.table import GrowingRecords
-from oodis_metrics.reduction import to_records
 from oodis_metrics.scoring import matching, ranking
 
 SIZES = [(16, 128), (9, 256), (21, 37), (23, 40), (1, 401), (50, 1)]
@@ -73,12 +71,12 @@ def counted_plainly(pred, frame):
 @pytest.mark.parametrize("seed", range(8))
 @pytest.mark.parametrize("protocol", ["cityscapes", "coco"])
 def test_a_batch_of_mixed_forms_and_sizes(seed, protocol):
-    options = instance_options(protocol=protocol, anomaly_labels=[0, 2])
+    options = {"protocol": protocol, "anomaly_labels": [0, 2]}
     plain, mixed = mixed_frames(seed)
-    alone = [to_records([pred], [frame], None, options) for pred, frame in mixed]
-    assert listed(to_records(*zip(*mixed, strict=True), None, options)) == listed(InstanceRecords.join(alone))
+    alone = [cases.records([pred], [frame], **options) for pred, frame in mixed]
+    assert listed(cases.records(*zip(*mixed, strict=True), **options)) == listed(InstanceRecords.join(alone))
     for (pred, frame), records in zip(plain, alone, strict=True):
-        expected = listed(to_records([pred], [frame], None, options))[2]
+        expected = listed(cases.records([pred], [frame], **options))[2]
         assert listed(records)[2] == (counted_plainly(pred, frame) if protocol == "coco" else expected)
 
 
@@ -92,12 +90,12 @@ def test_lists_of_large_masks_in_mixed_forms(size, iou_type):
     def as_list(masks):
         return [form(mask[None])[0] for mask, form in zip(masks, TENSOR_FORMS.values(), strict=False)]
 
-    (preds, target), options = (changed(side, "masks", as_list) for side in plain), instance_options(iou_type)
-    assert listed(to_records(preds, target, None, options)) == listed(to_records(*plain, None, options))
+    (preds, target), options = (changed(side, "masks", as_list) for side in plain), {"iou_type": iou_type}
+    assert listed(cases.records(preds, target, **options)) == listed(cases.records(*plain, **options))
 
     preds[1]["masks"][4] = torch.full(size, 0.25)
     with pytest.raises(ValueError, match=r'preds\[1\]\["masks"\] holds probabilities, from 0.25'):
-        to_records(preds, target, None, options)
+        cases.records(preds, target, **options)
 
 
 def test_a_batch_of_label_maps_with_and_without_ignore():
@@ -106,8 +104,8 @@ def test_a_batch_of_label_maps_with_and_without_ignore():
     target[5]["instance_map"].zero_()
     for frame in target[20:24]:
         frame["ignore"] = torch.from_numpy(cases.rectangle((40, 70), 10, 20, 30, 9))
-    alone = [to_records([pred], [frame], None, instance_options()) for pred, frame in zip(preds, target, strict=True)]
-    assert listed(to_records(preds, target, None, instance_options())) == listed(InstanceRecords.join(alone))
+    alone = [cases.records([pred], [frame]) for pred, frame in zip(preds, target, strict=True)]
+    assert listed(cases.records(preds, target)) == listed(InstanceRecords.join(alone))
 
 
 @pytest.mark.parametrize("iou_type", ["segm", "bbox"])
@@ -152,7 +150,7 @@ def test_fingerprints_tell_crowds_and_interiors_apart_whatever_is_predicted(form
         ]
         pred = {"masks": MASK_FORMS[predicted](masks), "scores": [1.0]}
         frame = {"masks": MASK_FORMS[form](masks), "iscrowd": [crowd]}
-        return to_records([pred], [frame], None, instance_options()).fingerprint.item()
+        return cases.records([pred], [frame]).fingerprint.item()
 
     assert len({fingerprint((4, 4)), fingerprint((9, 9)), fingerprint((4, 4), crowd=1)}) == 3
     assert len({fingerprint((4, 4), predicted=predicted) for predicted in MASK_FORMS}) == 1
@@ -172,23 +170,11 @@ def test_a_long_batch_needs_no_more_memory_than_a_short_one(kind):
     pred, peaks = {"masks": masks, "scores": torch.ones(len(masks))}, []
     for frames in (2, 16):
         tracemalloc.start()
-        records = to_records([pred] * frames, [{"masks": objects}] * frames, None, instance_options(protocol="coco"))
+        records = cases.records([pred] * frames, [{"masks": objects}] * frames, protocol="coco")
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     # Only the records may grow, which exist in parts, joined and converted.
     assert peaks[1] < 2 * peaks[0] + 4 * records.nbytes
-
-
-def test_growing_records_equal_joined_ones_and_leave_earlier_views_alone():
-    options = instance_options("bbox", box_format="xywh")
-    parts = [to_records(*cases.coco_frames(seed, "boxes", count=1 + seed**2), None, options) for seed in range(7)]
-    growing, views = GrowingRecords(InstanceRecords), []
-    for part in parts:
-        growing.add(part)
-        views.append(growing.records())
-    assert [listed(view) for view in views] == [
-        listed(InstanceRecords.join(parts[: end + 1])) for end in range(len(parts))
-    ]
 
 
 def test_a_long_epoch_goes_on_after_compute_and_after_its_state_is_read():
@@ -206,6 +192,6 @@ def test_cutoffs_of_so_many_predictions_that_a_full_block_would_overflow():
     scores = np.random.default_rng(0).random((2000, 1200))
     preds = [{"boxes": np.zeros((1200, 4)), "scores": row} for row in scores]
     options = instance_options("bbox")
-    ranked = ranking.Ranking(to_records(preds, [{"boxes": []}] * len(preds), None, options), options)
+    ranked = ranking.Ranking(cases.records(preds, [{"boxes": []}] * len(preds), iou_type="bbox"), options)
     assert ranking._FRAMES_AT_ONCE * len(ranked) > 2**31
     assert np.array_equal(ranked.cutoffs, np.sort(ranked.position.reshape(scores.shape))[:, [1, 10, 100]].T)

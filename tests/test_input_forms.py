@@ -10,9 +10,6 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from oodis_metrics import OoDISInstanceAP, synthetic
-from oodis_metrics.options import instance_options
-from oodis_metrics.records.packing import pack
-from oodis_metrics.reduction import to_records
 
 
 def cropped(masks):
@@ -269,5 +266,5 @@ def test_empty_runs_in_rles_change_nothing(options):
     packed = []
     for encode in (cases.to_rles, lambda masks: with_empty_runs(masks, rng)):
         rles = changed(changed(target, "masks", encode), "ignore", lambda plane, f=encode: f(plane[None])[0])
-        packed.append(pack(to_records(changed(preds, "masks", encode), rles, None, instance_options(**options))))
-    assert packed[0] == packed[1]
+        packed.append(cases.filled(changed(preds, "masks", encode), rles, **options).metric_state)
+    torch.testing.assert_close(*packed, rtol=0, atol=0)
