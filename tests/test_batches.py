@@ -114,7 +114,7 @@ def test_the_size_of_blocks_changes_no_bit(iou_type, monkeypatch):
     options = {"iou_type": iou_type, "protocol": "coco", "box_format": "xywh"}
     expected = cases.bits(cases.score(*frames, **options))
     for module, name in (
-        (masks, "_PIXELS_OF_A_SMALL_PART"),
+        (masks, "_SMALL_PART"),
         (boxes, "_PAIRS_AT_ONCE"),
         (matching, "_PAIRS_AT_ONCE"),
         (ranking, "_FRAMES_AT_ONCE"),

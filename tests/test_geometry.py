@@ -19,11 +19,11 @@ from test_transfers import DEVICE, PretendedDevice
 import oodis_metrics
 from oodis_metrics import OoDISInstanceAP, synthetic
 
-LENGTHS = [1, 2, 7, 8, 63, 64, 65, 127, 130]
+LENGTHS = [1, 2, 7, 8, 63, 64, 65, 127, 130, 700]
 
 
 def random_masks(rng, size):
-    masks = rng.random((6, *size)) < np.array([0, 0.01, 0.5, 0.99, 1, 1])[:, None, None]
+    masks = rng.random((6, *size)) < np.array([0, 0.001, 0.5, 0.99, 1, 1])[:, None, None]
     masks[5, : rng.integers(size[0])] = masks[5, :, rng.integers(size[1]) + 1 :] = False
     return rng.permutation(masks)
 
@@ -144,9 +144,10 @@ def test_threads_change_no_bit_are_no_more_than_torch_has_and_name_the_first_err
         cases.score(preds, target)
 
 
-def test_an_update_of_masks_passes_through_few_functions():
+@pytest.mark.parametrize("form", ["masks", "instance_map"])
+def test_an_update_of_masks_passes_through_few_functions(form):
     scene, metric, called = synthetic.scene(0), OoDISInstanceAP(), set()
-    frames = [scene.prediction()], [scene.target("masks")]
+    frames = [scene.prediction()], [scene.target(form)]
     metric.update(*frames)
     sys.setprofile(lambda frame, event, _: called.add(frame.f_code))
     metric.update(*frames)

@@ -20,7 +20,7 @@ _SUPPORTED = {torch.bool: torch.uint8, torch.uint16: torch.int16, torch.uint32: 
 
 
 def from_tensors(stacks: Sequence[Tensor]) -> tuple[Regions, int]:
-    """As `pixels.from_stacks`, for tensors on one device. It waits for it twice, however many masks they hold."""
+    """As `pixels.from_array`, for tensors on one device. It waits for it twice, however many masks they hold."""
     count, (height, width), device = sum(map(len, stacks)), stacks[0].shape[1:], stacks[0].device
     pixels, words, done = height * width, words_in((height, width)), 0
     packed = torch.empty(count, 8 * words, dtype=torch.uint8, device=device)

@@ -54,6 +54,21 @@ def trailing_zeros(_: Any, word: Any) -> Any:
     return INT(WORD), lambda context, builder, signature, arguments: builder.cttz(arguments[0], ir.IntType(1)(0))
 
 
+@instruction
+def prefetch(_: Any, data: Any, byte: Any) -> Any:
+    """Ask for a byte to be brought into the cache. It is only a hint, so it may lie beyond the array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.gep(context.make_array(data)(context, builder, arguments[0]).data, [arguments[1]])
+        int32 = ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, int32, int32, int32])
+        for_reading, into_second_level, as_data = int32(0), int32(2), int32(1)
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
+        builder.call(hint, [address, for_reading, into_second_level, as_data])
+
+    return types.void(data, INT), generate
+
+
 def lane_comparison(bits: int) -> Any:
     """An instruction that loads 64 numbers of so many bits from any address, and flags those that differ from a value.
 

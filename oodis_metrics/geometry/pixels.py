@@ -2,47 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numba import types
 from numba.extending import register_jitable
 
-from oodis_metrics.geometry.compiled import INT, WORD, kernel, lane_comparison, trailing_zeros
+from oodis_metrics.geometry.compiled import INT, WORD, kernel, lane_comparison, prefetch, trailing_zeros
 from oodis_metrics.geometry.regions import Regions
-from oodis_metrics.geometry.runs import joined
 
 _BITS_OF_ONE = {"e": 0x3C00, "f": 0x3F800000, "d": 0x3FF0000000000000}
+# Each edge of a mask is a branch that the processor guesses wrong. Asking ahead keeps the memory busy meanwhile.
+_BYTES_AHEAD = 4096
 _differ_8, _differ_16, _differ_32, _differ_64 = map(lane_comparison, (8, 16, 32, 64))
-
-
-def from_stacks(stacks: Sequence[Any]) -> tuple[Regions, int]:
-    """The masks of `(n, H, W)` arrays or tensors of one size, and the first that is not binary, or -1.
-
-    A mask is binary if it has one value besides 0, and that is 1 if it holds floats. In a mask of bools, any byte other
-    than 0 is set.
-    """
-    if not isinstance(stacks[0], np.ndarray):
-        from oodis_metrics.geometry.accelerator import from_tensors
-
-        return from_tensors(stacks)
-    parts: list[Regions] = []
-    for stack in stacks:
-        regions, mixed = _from_array(stack)
-        if mixed >= 0:
-            return regions, sum(map(len, parts)) + mixed
-        parts.append(regions)
-    return parts[0] if len(parts) == 1 else joined(parts), -1
 
 
 def from_plane(flags: Any) -> Regions:
     """One region, from an `(H, W)` array or tensor of bools."""
-    is_host_tensor = not isinstance(flags, np.ndarray) and flags.device.type == "cpu"
-    return from_stacks([(flags.numpy() if is_host_tensor else flags)[None]])[0]
+    if isinstance(flags, np.ndarray) or flags.device.type == "cpu":
+        return from_array(np.asarray(flags)[None])[0]
+    from oodis_metrics.geometry.accelerator import from_tensors
+
+    return from_tensors([flags[None]])[0]
 
 
-def _from_array(stack: Any) -> tuple[Regions, int]:
+def from_array(stack: Any) -> tuple[Regions, int]:
+    """The masks of an `(n, H, W)` array, and the first that is not binary, or -1.
+
+    A mask is binary if it has one value besides 0, and that is 1 if it holds floats. In a mask of bools, any byte other
+    than 0 is set.
+    """
     (count, height, width), itemsize = stack.shape, stack.itemsize
     by_columns = stack.strides[1] == itemsize != stack.strides[2]
     lines = stack.transpose(0, 2, 1) if by_columns else stack
@@ -59,10 +48,27 @@ def _from_array(stack: Any) -> tuple[Regions, int]:
     return Regions((height, width), by_columns, *arrays), mixed
 
 
-@register_jitable(inline="always")
+# Without `_nrt=False`, these two would count references to the line, which takes longer than their work.
+@register_jitable(_nrt=False)
+def _zero_bytes(line: Any, first: int) -> int:
+    """How many bytes from this one on are 0, in whole blocks of 256. Nearly all time is spent here."""
+    byte, bits, zero = first, np.uint64(255), np.uint64(0)
+    while byte + 256 <= len(line):
+        flags = zero
+        for offset in range(0, 256, 64):
+            flags |= _differ_8(line, byte + offset, bits, zero)
+            prefetch(line, byte + offset + _BYTES_AHEAD)
+        if flags:
+            break
+        byte += 256
+    return byte - first
+
+
+@register_jitable(_nrt=False)
 def _differ(line: Any, pixel: int, itemsize: int, significant: Any, value: Any) -> Any:
     """A bit for each of the 64 pixels from this one on, set where it differs from the value."""
     line[(pixel + 64) * itemsize - 1]  # It costs nothing, and lets NUMBA_BOUNDSCHECK=1 check the load below.
+    prefetch(line, pixel * itemsize + _BYTES_AHEAD)
     if itemsize == 1:
         return _differ_8(line, pixel, significant, value)
     if itemsize == 2:
@@ -82,12 +88,13 @@ def _pack(data: Any, itemsize: int, significant: Any, one: Any, checks: bool) ->
     for mask in range(masks):
         value, latest = one, -1
         for number in range(lines):
-            line = data[mask, number]
-            for pixel in range(0, length, 64):
+            line, pixel = data[mask, number], -64
+            while (pixel := pixel + 64) < length:
                 # The last load ends with the line, and so begins with pixels that were read before.
                 loaded = min(pixel, length - 64)
                 flags = _differ(line, loaded, itemsize, significant, zero)
                 if flags == 0:
+                    pixel += _zero_bytes(line, (pixel + 64) * itemsize) >> trailing_zeros(np.uint64(itemsize))
                     continue
                 if checks:
                     if value == 0:

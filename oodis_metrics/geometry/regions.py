@@ -58,7 +58,7 @@ def overlaps(a: Regions, b: Regions) -> Ints:
     """
     if a.by_columns != b.by_columns or a.size != b.size:
         raise ValueError("Regions can be overlapped only in one frame and one order of pixels.")
-    arrays = a.starts, a.index, a.bits, b.starts, b.index, b.bits, words_in(a.size)
+    arrays = a.starts, a.index, a.bits, b.starts, b.index, b.bits
     pairs, found = _overlaps(*arrays, 2 * (len(a.starts) + len(b.starts)))
     if found > pairs.shape[1]:
         pairs, _ = _overlaps(*arrays, found)
@@ -131,12 +131,12 @@ def _areas(starts: Ints, bits: Words) -> Ints:
     return pixels
 
 
-@kernel(*REGIONS, *REGIONS, INT, INT)
+@kernel(*REGIONS, *REGIONS, INT)
 def _overlaps(
-    a_starts: Ints, a_index: Ints, a_bits: Words, b_starts: Ints, b_index: Ints, b_bits: Words, words: int, room: int
+    a_starts: Ints, a_index: Ints, a_bits: Words, b_starts: Ints, b_index: Ints, b_bits: Words, room: int
 ) -> tuple[Ints, int]:
     """As many pairs as there is room for, and the number of all. Each region of `a` is laid out in a row of words."""
-    pairs, found, row = np.empty((3, room), np.int64), 0, np.empty(words, np.uint64)
+    pairs, found, row = np.empty((3, room), np.int64), 0, np.empty(0, np.uint64)
     for a in range(len(a_starts) - 1):
         index, bits = a_index[a_starts[a] : a_starts[a + 1]], a_bits[a_starts[a] : a_starts[a + 1]]
         if len(index) == 0:
@@ -147,6 +147,7 @@ def _overlaps(
             if first == end or b_index[first] > high or b_index[end - 1] < low:
                 continue
             if not is_laid_out:
+                row = row if len(row) > high else np.empty(2 * high + 1, np.uint64)
                 row[low : high + 1], is_laid_out = 0, True
                 for word in range(len(index)):
                     row[np.uint32(index[word])] = bits[word]

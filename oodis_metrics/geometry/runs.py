@@ -80,7 +80,10 @@ def in_order(regions: Regions, by_columns: bool) -> Regions:
 
 def joined(parts: Sequence[Regions]) -> Regions:
     """The regions of one or more parts of one size, with their pixels numbered as in the first."""
-    return concatenate([in_order(part, parts[0].by_columns) for part in parts])
+    if len(parts) == 1:
+        return parts[0]
+    order = parts[0].by_columns
+    return concatenate([part if part.by_columns == order else in_order(part, order) for part in parts])
 
 
 @kernel(INTS, INTS, INTS, INT)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.guards.batches import check_same_frame, check_void_key
-from oodis_metrics.inputs.columns import Side, item_name
+from oodis_metrics.inputs.columns import Side
 from oodis_metrics.inputs.dicts import Target
 from oodis_metrics.inputs.model_outputs import as_prediction
 from oodis_metrics.options import InstanceOptions, Options, is_integer
@@ -66,8 +67,7 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
         )
     for pred, item in zip(preds, target):  # noqa: B905
         if type(pred) is not dict or type(item) is not dict or "scores" not in pred:
-            preds = [as_prediction(each, item_name("preds", first, index)) for index, each in enumerate(preds)]
-            _check_dicts(target, first)
+            preds = _as_dicts(preds, target, first)
             break
     has_instances = isinstance(options, InstanceOptions)
     pred_side = Side("preds", preds, first, ("labels",) * has_instances)
@@ -81,24 +81,23 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
             check_void_key(item, target_side.where(index))
     if options.anomaly_labels is None and (pred_side.entries or target_side.entries):
         _check_one_label([side for side in (pred_side, target_side) if "labels" in side.entries])
-    return Batch(pred_side, target_side, _keys(target_side, ids, dataset), options)
+    name = None if dataset is None else _dataset(dataset, "`dataset`")
+    names = _own_datasets(target_side, name) if "dataset" in target_side.keys else repeat(name)
+    return Batch(pred_side, target_side, list(zip(names, ids)), options)  # noqa: B905
 
 
-def _check_dicts(target: Any, first: int | None) -> None:
+def _as_dicts(preds: Any, target: Any, first: int | None) -> list[Mapping[str, Any]]:
+    """The predictions as the dicts that the metrics take, if the targets are dicts too."""
+    pred_side, target_side = Side("preds", (), first), Side("target", (), first)
     for index, item in enumerate(target):
         if not isinstance(item, Mapping):
-            raise TypeError(f"{item_name('target', first, index)} is a {type(item).__name__}. Give one dict per frame.")
+            raise TypeError(f"{target_side.where(index)} is a {type(item).__name__}. Give one dict per frame.")
+    return [as_prediction(pred, pred_side.where(index)) for index, pred in enumerate(preds)]
 
 
-def _keys(target: Side, ids: list[ImageId], dataset: str | None) -> list[FrameKey]:
-    dataset = None if dataset is None else _dataset(dataset, "`dataset`")
-    if "dataset" not in target.keys:
-        return [(dataset, image_id) for image_id in ids]
-    names = (item.get("dataset") for item in target.items)
-    return [
-        (dataset if name is None else _dataset(name, target.where(index, "dataset")), ids[index])
-        for index, name in enumerate(names)
-    ]
+def _own_datasets(target: Side, default: str | None) -> list[str | None]:
+    names = enumerate(item.get("dataset") for item in target.items)
+    return [default if name is None else _dataset(name, target.where(index, "dataset")) for index, name in names]
 
 
 def _dataset(name: object, where: str) -> str:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.guards.batches import check_box_precision, look_like_another_format
 from oodis_metrics.inputs.batch import Batch
-from oodis_metrics.inputs.columns import Side, is_within, joined_tensors, lowest
+from oodis_metrics.inputs.columns import Side, joined_tensors
 from oodis_metrics.options import BoxFormat
 
 # Far beyond any image, and small enough that no area overflows.
@@ -37,7 +37,8 @@ def read_boxes(batch: Batch, box_format: BoxFormat) -> Boxes:
     prediction_counts, object_counts = counts[:frames], counts[frames:]
     boxes, end = given.T.astype(np.float64, order="C"), sum(prediction_counts)
     sides = (preds, prediction_counts, slice(end)), (target, object_counts, slice(end, None))
-    if not is_within(boxes, MAX_COORDINATE):
+    # On a batch, `min` takes several times as long as `argmin`. Both find a NaN.
+    if boxes.size and not -MAX_COORDINATE < boxes.item(boxes.argmin()) <= boxes.item(boxes.argmax()) < MAX_COORDINATE:
         is_bad: Any = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
         side, counts, rows = sides[not is_bad[:end].any()]
         remedy = "Boxes must be finite pixel coordinates: filter these out."
@@ -49,13 +50,15 @@ def read_boxes(batch: Batch, box_format: BoxFormat) -> Boxes:
         corner -= extent / 2
 
     scores, score_counts = preds.scores()
-    preds.check_counts("boxes", prediction_counts, score_counts)
+    if prediction_counts != score_counts:
+        index = int(np.not_equal(prediction_counts, score_counts).argmax())
+        raise preds.miscounted("boxes", index, prediction_counts[index], score_counts[index])
     predictions, objects = boxes[:, :end], boxes[:, end:]
     crowd, sizes = batch.crowd(object_counts), batch.sizes(object_counts)
     crowd = np.zeros(objects.shape[1], bool) if crowd is None else crowd
     sizes = np.zeros(objects.shape[1]) if sizes is None else sizes
     is_object = batch.anomalies(target, object_counts)
-    if lowest(extent) <= 0:
+    if extent.size and extent.item(extent.argmin()) <= 0:
         # Targets are padded with boxes of all 0, or of all -1.
         is_real = (given[end:] != given[end:, :1]).any(axis=1) | (given[end:, 0] > 0)
         is_object = is_real if is_object is None else is_object & is_real

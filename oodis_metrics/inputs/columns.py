@@ -20,10 +20,6 @@ _REMEDIES = {
 }
 
 
-def item_name(side: str, first: int | None, index: int) -> str:
-    return side if first is None else f"{side}[{first + index}]"
-
-
 class Entries(NamedTuple):
     """What the frames have under an optional key with one entry for each instance."""
 
@@ -60,7 +56,7 @@ class Side:
             self.entries = {key: self._entries(key) for key in optional if self.has(key)}
 
     def where(self, index: int, key: str | None = None) -> str:
-        item = item_name(self.name, self.first, index)
+        item = self.name if self.first is None else f"{self.name}[{self.first + index}]"
         return item if key is None else f'{item}["{key}"]'
 
     def part(self, frames: slice) -> Side:
@@ -82,9 +78,15 @@ class Side:
         found = [name for name, value in self.items[index].items() if value is not None]
         return ValueError(f'{self.where(index)} has no "{key}", only {found}. {_REMEDIES[key]}')
 
-    def column(self, key: str, width: int | None = None) -> tuple[NDArray[Any], list[int]]:
-        """A new array with all frames' `(n,)` or `(n, width)` values, and each frame's n."""
-        return self._joined(key, self.values(key), width)
+    def column(
+        self, key: str, width: int | None = None, values: list[Any] | None = None
+    ) -> tuple[NDArray[Any], list[int]]:
+        """A new array with all frames' `(n,)` or `(n, width)` values, by default those of the key; each frame's n."""
+        values, tail = values or self.values(key), () if width is None else (width,)
+        if alike := joined_tensors(values, tail):
+            return alike
+        arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
+        return np.concatenate([array for array in arrays if len(array)] or arrays), [len(array) for array in arrays]
 
     def aligned(self, key: str, counts: list[int], fill: int, skips_misfits: bool = False) -> NDArray[Any]:
         """An optional key's entry for each instance, and `fill` in the frames that lack it."""
@@ -93,28 +95,23 @@ class Side:
             return values
         frames = []
         for index, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-            if length >= 0 and not skips_misfits:
-                self.check_count(key, index, length, count)
+            if length not in (count, -1) and not skips_misfits:
+                raise self.miscounted(key, index, length, count)
             frames.append(values[firsts[index] : firsts[index + 1]] if length == count else np.full(count, fill))
         return np.concatenate(frames)
 
     def _entries(self, key: str) -> Entries:
         given = [item.get(key) for item in self.items]
-        values, counts = self._joined(key, [() if value is None else value for value in given], None)
+        values, counts = self.column(key, values=[() if value is None else value for value in given])
         return _entries(values, [-1 if value is None else count for value, count in zip(given, counts, strict=True)])
 
-    def check_counts(self, key: str, lengths: list[int], counts: list[int]) -> None:
-        if lengths != counts:
-            for index, (length, count) in enumerate(zip(lengths, counts, strict=True)):
-                self.check_count(key, index, length, count)
-
-    def check_count(self, key: str, index: int, length: int, count: int) -> None:
-        if length != count:
-            what = "scores" if self.name.startswith("pred") else "objects"
-            raise ValueError(
-                f"{self.where(index, key)} has {length} entries, but the frame has {count} {what}. "
-                "Give one entry for each, and filter all keys alike."
-            )
+    def miscounted(self, key: str, index: int, length: int, count: int) -> ValueError:
+        """The error for a key with so many entries in a frame with so many instances."""
+        what = "scores" if self.name.startswith("pred") else "objects"
+        return ValueError(
+            f"{self.where(index, key)} has {length} entries, but the frame has {count} {what}. "
+            "Give one entry for each, and filter all keys alike."
+        )
 
     def refuse(self, key: str, counts: list[int], bad: Bools | np.bool_, rows: NDArray[Any], remedy: str) -> ValueError:
         """The error for the first of ``rows`` that is ``bad``."""
@@ -125,17 +122,11 @@ class Side:
     def scores(self) -> tuple[Floats, list[int]]:
         scores, counts = self.column("scores")
         scores = scores.astype(np.float64, copy=False)
-        if not is_within(scores, np.inf):
+        # On a batch, this takes a third of the time of `isfinite`. It finds a NaN too.
+        if scores.size and not -np.inf < scores.item(scores.argmin()) <= scores.item(scores.argmax()) < np.inf:
             remedy = "Scores must be finite: look for an overflow in the model, or filter these predictions out."
             raise self.refuse("scores", counts, ~np.isfinite(scores), scores, remedy)
         return scores, counts
-
-    def _joined(self, key: str, values: list[Any], width: int | None) -> tuple[NDArray[Any], list[int]]:
-        tail = () if width is None else (width,)
-        if alike := joined_tensors(values, tail):
-            return alike
-        arrays = [_shaped(value, tail, self.where(index, key)) for index, value in enumerate(values)]
-        return np.concatenate([array for array in arrays if len(array)] or arrays), [len(array) for array in arrays]
 
 
 def _entries(values: NDArray[Any], counts: list[int]) -> Entries:
@@ -155,16 +146,6 @@ def joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[An
         except (AttributeError, RuntimeError, TypeError, ValueError):
             pass
     return None
-
-
-def is_within(values: Floats, limit: float) -> bool:
-    """Whether no value is NaN, and none reaches the limit on either side of zero."""
-    return -limit < lowest(values) and (not values.size or values.item(values.argmax()) < limit)
-
-
-def lowest(values: Floats) -> float:
-    """NaN if any value is, and 0 of none. On a batch, ``min`` takes several times as long as ``argmin``."""
-    return values.item(values.argmin()) if values.size else 0.0
 
 
 def as_array(value: Any) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,19 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oodis_metrics.geometry.label_maps import as_label_map, from_label_map
-from oodis_metrics.geometry.pixels import from_stacks
+from oodis_metrics.geometry.pixels import from_array
 from oodis_metrics.geometry.regions import Regions, Size
 from oodis_metrics.geometry.runs import joined
 from oodis_metrics.geometry.threads import CALLING_THREAD_ONLY
 from oodis_metrics.inputs.coco_masks import encode_coco_masks, stated_size
 from oodis_metrics.inputs.columns import as_array
 from oodis_metrics.inputs.model_outputs import SegmentMap
-from oodis_metrics.inputs.planes import check_size, read_id_plane, read_pixels, read_plane
+from oodis_metrics.inputs.planes import check_size, read_pixels, read_plane
 
-# The regions of a part of masks on the host stay in the cache, even if they fill the frame.
-_PIXELS_OF_A_SMALL_PART = 1 << 23
+# The pixels of a part. On the host, its regions then stay in the cache, even if they fill the frame.
+_SMALL_PART = 1 << 23
 # A part of RLEs or of masks on an accelerator has a high fixed cost. Its regions take up to 48 MiB.
-_PIXELS_OF_A_LARGE_PART = 1 << 28
+_LARGE_PART = 1 << 28
 _MASKS_OF_A_PART_OF_UNKNOWN_SIZE = 16
 
 
@@ -56,8 +57,8 @@ def read_masks(masks: Any, where: str) -> Masks:
         remedy = remedies.get(stack.ndim, "")
         raise ValueError(f"{where} has shape {tuple(stack.shape)}. Give masks as (N, H, W) or (N, 1, H, W).{remedy}")
     count, height, width = stack.shape
-    step = _masks_of_a_part((height, width), isinstance(stack, np.ndarray))
-    parts = {first: partial(_encode_stack, stack[first : first + step], where) for first in range(0, count, step)}
+    step = max(1, (_SMALL_PART if isinstance(stack, np.ndarray) else _LARGE_PART) // (height * width))
+    parts = {first: partial(_encode_stacks, [stack[first : first + step]], where) for first in range(0, count, step)}
     return Masks(count, (height, width), dict(parts), shared_bytes(stack))
 
 
@@ -66,25 +67,17 @@ def read_one_mask(mask: Any, where: str) -> Masks:
     if isinstance(mask, (dict, list, tuple, Mapping)):
         return _from_sequence([mask], where)
     plane = read_plane(mask, where)
-    return Masks(1, size_of(plane), {0: partial(_encode_stack, plane[None], where)}, shared_bytes(plane))
+    return Masks(1, tuple(plane.shape), {0: partial(_encode_stacks, [plane[None]], where)}, shared_bytes(plane))
 
 
 def read_predicted_map(ids: Any, count: int, where: str) -> Masks:
     """The masks of a prediction's `instance_map`, which has so many scores."""
-    return _from_map(read_id_plane(ids, where), range(1, count + 1), where, is_strict=True)
-
-
-def size_of(plane: Any) -> Size:
-    return plane.shape[0], plane.shape[1]
+    return _from_map(read_plane(ids, where, kinds="iu"), range(1, count + 1), where, is_strict=True)
 
 
 def shared_bytes(pixels: Any) -> float:
     """An accelerator's current stream belongs to the calling thread."""
     return pixels.nbytes if isinstance(pixels, np.ndarray) else CALLING_THREAD_ONLY
-
-
-def _masks_of_a_part(size: Size, is_small: bool) -> int:
-    return max(1, (_PIXELS_OF_A_SMALL_PART if is_small else _PIXELS_OF_A_LARGE_PART) // (size[0] * size[1]))
 
 
 def _from_sequence(masks: Sequence[Any], where: str) -> Masks:
@@ -97,12 +90,12 @@ def _from_sequence(masks: Sequence[Any], where: str) -> Masks:
         for index, mask in enumerate(masks):
             if not isinstance(mask, (list, tuple)):
                 size = stated_size(mask, f"{where}[{index}]")
-                step = _masks_of_a_part(size, is_small=False)
+                step = max(1, _LARGE_PART // math.prod(size))
                 break
     elif masks:
         masks = [read_plane(mask, f"{where}[{index}]") for index, mask in enumerate(masks)]
-        size, nbytes = size_of(masks[0]), sum(map(shared_bytes, masks))
-        step = _masks_of_a_part(size, isinstance(masks[0], np.ndarray))
+        size, nbytes = tuple(masks[0].shape), sum(map(shared_bytes, masks))
+        step = max(1, (_SMALL_PART if isinstance(masks[0], np.ndarray) else _LARGE_PART) // math.prod(size))
     parts: dict[int, Callable[[Size | None], Regions]] = {}
     for first in range(0, len(masks), step):
         if encode is _encode_planes:
@@ -114,7 +107,7 @@ def _from_sequence(masks: Sequence[Any], where: str) -> Masks:
 
 def _from_map(plane: Any, ids: Sequence[int], where: str, is_strict: bool) -> Masks:
     def encode(size: Size | None) -> Regions:
-        check_size(size_of(plane), size, where)
+        check_size(tuple(plane.shape), size, where)
         label_map = as_label_map(plane)
         lowest, highest = label_map.values[0], label_map.values[-1]
         if is_strict and (lowest < 0 or highest > len(ids)):
@@ -124,12 +117,7 @@ def _from_map(plane: Any, ids: Sequence[int], where: str, is_strict: bool) -> Ma
             )
         return from_label_map(label_map, {value: number for number, value in enumerate(ids)}, len(ids))
 
-    return Masks(len(ids), size_of(plane), {0: encode}, shared_bytes(plane))
-
-
-def _encode_stack(stack: Any, where: str, size: Size | None) -> Regions:
-    check_size(size_of(stack[0]), size, where)
-    return _binary_regions([stack], where)
+    return Masks(len(ids), tuple(plane.shape), {0: encode}, shared_bytes(plane))
 
 
 def _encode_planes(masks: Sequence[Any], where: str, numbers: range, size: Size | None) -> Regions:
@@ -138,19 +126,26 @@ def _encode_planes(masks: Sequence[Any], where: str, numbers: range, size: Size 
     waiting: list[Any] = []
     for number in numbers:
         plane = read_plane(masks[number], f"{where}[{number}]")
-        check_size(size_of(plane), size := size or size_of(plane), f"{where}[{number}]")
+        check_size(plane.shape, size := size or tuple(plane.shape), f"{where}[{number}]")
         if waiting and (isinstance(plane, np.ndarray) or plane.device != waiting[0].device):
-            parts.append(_binary_regions(waiting, where))
+            parts.append(_encode_stacks(waiting, where, size))
             waiting = []
         if isinstance(plane, np.ndarray):
-            parts.append(_binary_regions([plane[None]], where))
+            parts.append(_encode_stacks([plane[None]], where, size))
         else:
             waiting.append(plane[None])
-    return joined([*parts, _binary_regions(waiting, where)] if waiting else parts)
+    return joined([*parts, _encode_stacks(waiting, where, size)] if waiting else parts)
 
 
-def _binary_regions(stacks: list[Any], where: str) -> Regions:
-    regions, mixed = from_stacks(stacks)
+def _encode_stacks(stacks: list[Any], where: str, size: Size | None) -> Regions:
+    """One array, or tensors of one size on one device."""
+    check_size(stacks[0].shape[1:], size, where)
+    if isinstance(stacks[0], np.ndarray):
+        regions, mixed = from_array(stacks[0])
+    else:
+        from oodis_metrics.geometry.accelerator import from_tensors
+
+        regions, mixed = from_tensors(stacks)
     if mixed < 0:
         return regions
     values = as_array([mask for stack in stacks for mask in stack][mixed])

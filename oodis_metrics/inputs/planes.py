@@ -27,26 +27,23 @@ def read_pixels(value: Any, where: str) -> Any:
     raise TypeError(f"{where} is a {kind}. Give a dense tensor or NumPy array of bools or real numbers.")
 
 
-def read_plane(value: Any, where: str) -> Any:
-    """An `(H, W)` array, which may be given as `(1, H, W)`."""
+def read_plane(value: Any, where: str, kinds: str = "biuf") -> Any:
+    """An `(H, W)` array, which may be given as `(1, H, W)`. For a map of ids, `kinds` leaves out floats or bools."""
     plane = read_pixels(value, where)
     if plane.ndim == 3 and len(plane) == 1:
         plane = plane[0]
     if plane.ndim != 2 or 0 in plane.shape:
         raise ValueError(f"{where} has shape {tuple(plane.shape)}. Give it as (H, W), with one value per pixel.")
-    return plane
-
-
-def read_id_plane(value: Any, where: str, takes_bools: bool = False) -> Any:
-    """An `(H, W)` array of integers."""
-    plane = read_plane(value, where)
-    kind = plane.dtype.kind if isinstance(plane, np.ndarray) else str(plane.dtype).removeprefix("torch.")
-    if not (kind[0] in "iu" or (takes_bools and kind in ("b", "bool"))):
+    if (plane.dtype.kind if isinstance(plane, np.ndarray) else _kind_of_tensor(plane)) not in kinds:
         raise TypeError(
             f"{where} is {value.dtype}. Give one integer per pixel, untouched by casts and interpolation, or give one "
             'mask per object as "masks".'
         )
     return plane
+
+
+def _kind_of_tensor(tensor: Any) -> str:
+    return "f" if tensor.is_floating_point() else "b" if tensor.dtype is sys.modules["torch"].bool else "i"
 
 
 def check_size(found: Size, expected: Size | None, where: str) -> None:

@@ -20,7 +20,8 @@ class PredictedMasks(NamedTuple):
     def counted(self, first: int, size: Size | None, keeps_empty: bool) -> tuple[Regions, Floats, Ints]:
         """The regions, scores and areas of the predictions that count, in the part that begins with this mask."""
         regions = self.masks.parts[first](size)
-        pixels, part = areas(regions), slice(first, first + len(regions))
+        pixels = areas(regions)
+        part = slice(first, first + len(pixels))
         if self.is_anomaly is None and (keeps_empty or 0 not in pixels.tolist()):
             return regions, self.scores[part], pixels
         counts = pixels >= (0 if keeps_empty else 1)
@@ -32,7 +33,7 @@ def read_predicted_masks(batch: Batch) -> list[PredictedMasks]:
     """The `masks` or the `instance_map` of each frame."""
     preds, frames, end = batch.preds, [], 0
     scores, counts = preds.scores()
-    is_anomaly = batch.anomalies(preds, counts)
+    is_anomaly = batch.anomalies(preds, counts) if preds.entries else None
     for index, (item, count) in enumerate(zip(preds.items, counts, strict=True)):
         if item.get("instance_map") is not None:
             if item.get("masks") is not None:
@@ -42,7 +43,8 @@ def read_predicted_masks(batch: Batch) -> list[PredictedMasks]:
             raise preds.lacks("masks", index)
         else:
             masks = read_masks(item["masks"], preds.where(index, "masks"))
-            preds.check_count("masks", index, masks.total, count)
+            if masks.total != count:
+                raise preds.miscounted("masks", index, masks.total, count)
         own = slice(end, end := end + count)
         frames.append(PredictedMasks(masks, scores[own], None if is_anomaly is None else is_anomaly[own]))
     return frames

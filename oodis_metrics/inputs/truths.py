@@ -16,7 +16,7 @@ from oodis_metrics.guards import label_maps as guards
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.coco_masks import reach_of_polygons
 from oodis_metrics.inputs.masks import Masks, read_masks, read_one_mask, shared_bytes
-from oodis_metrics.inputs.planes import read_id_plane
+from oodis_metrics.inputs.planes import read_plane
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.table import Clue
 
@@ -28,8 +28,9 @@ class Truth(NamedTuple):
     """A target's pixels, before `labels`, `iscrowd` and `min_area` give each instance its role."""
 
     instances: list[Regions]
-    """In parts, as are the regions of void, which may overlap."""
+    """In parts."""
     void: list[Regions]
+    """Single regions, which may overlap."""
     size: Size | None
     """None if neither side has a pixel."""
     clues: int = 0
@@ -68,7 +69,7 @@ def read_truth(batch: Batch, index: int, predicted: Masks = NO_MASKS, has_instan
     ignore = NO_MASKS if item.get("ignore") is None else read_one_mask(item["ignore"], target.where(index, "ignore"))
     where = target.where(index, *forms)
     if forms and forms[0] in MAP_FORMS:
-        plane = read_id_plane(item[forms[0]], where, takes_bools=forms[0] == "semantic_map")
+        plane = read_plane(item[forms[0]], where, kinds="biu" if forms[0] == "semantic_map" else "iu")
         return GivenTruth(
             partial(_from_map, plane, forms[0], ignore, batch, where), shared_bytes(plane) + ignore.nbytes
         )

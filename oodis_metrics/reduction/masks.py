@@ -129,7 +129,9 @@ def scored_regions(truth: Truth, batch: Batch, index: int, options: InstanceOpti
             is_pooled = options.rules.pools_ignore if is_crowd[number] else area < options.min_area
             (pooled if is_pooled else own).append(number)
     voids = [*truth.void, select(instances, pooled)] if pooled else truth.void
-    ignore = union(joined(voids)) if voids else empty_regions(1, instances.size, instances.by_columns)
+    ignore = voids[0] if voids else empty_regions(1, instances.size, instances.by_columns)
+    if pooled or len(voids) > 1:
+        ignore = union(joined(voids))
     if len(own) < len(pixels):
         instances = select(instances, own)
         pixels, sizes, is_crowd = [pixels[n] for n in own], [sizes[n] for n in own], [is_crowd[n] for n in own]
