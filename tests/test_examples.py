@@ -25,9 +25,11 @@ def test_the_lightning_example(tmp_path):
     board = events(tmp_path / "runs/lightning_logs/version_0")
     aps = [scalar.value for scalar in board.Scalars("val/ap")]
     assert aps[-1] > aps[0] + 0.3
-    assert re.search(r"^weighted .* 61$", out, re.MULTILINE)
+    assert board.Scalars("val/pixel_ap")[-1].value > 0.8 and board.Scalars("val/siou")[-1].value > 0.5
+    assert len(re.findall(r"^weighted .* 61$", out, re.MULTILINE)) == len(list(tmp_path.rglob("*.oodis"))) == 3
+    assert re.search(rf"^weighted +{100 * max(aps):.2f} ", out, re.MULTILINE)
     assert [path.name for path in tmp_path.rglob("*.ckpt")] == [f"ap={max(aps):.3f}.ckpt"]
-    assert len(board.Tags()["images"]) == 6
+    assert len(board.Tags()["images"]) == 8
 
 
 def test_the_torchrun_example():
