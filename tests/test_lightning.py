@@ -7,9 +7,22 @@ import lightning.pytorch as L
 import pytest
 from torch.utils.data import DataLoader
 from torchmetrics import MetricCollection
-from trainers import Model, expected, fit, loaders, logged, scenes, trainer_of
+from trainers import (
+    SEEDS,
+    MapModel,
+    Model,
+    all_metrics,
+    expected,
+    expected_of_all,
+    fit,
+    loaders,
+    logged,
+    map_scenes,
+    scenes,
+    trainer_of,
+)
 
-from oodis_metrics import OoDISInstanceAP, synthetic
+from oodis_metrics import AnomalyPixelAP, OoDISInstanceAP, synthetic
 from oodis_metrics.lightning import OoDISCallback
 
 
@@ -29,6 +42,38 @@ def test_several_metrics():
     assert logged(trainer) == expected(4, "val/masks/") | expected(4, "val/twin/") | expected(
         4, "val/boxes/", iou_type="bbox"
     )
+
+
+@pytest.mark.parametrize("precision", ["32-true", "bf16-mixed"])
+def test_the_three_metrics_need_no_names(precision):
+    trainer = trainer_of(OoDISCallback(), precision=precision)
+    fit(trainer, MapModel())
+    assert logged(trainer) == expected_of_all()
+    assert {"val/ap", "val/pixel_ap", "val/siou", "val/frames"} <= set(logged(trainer))
+
+
+def test_only_metrics_that_clash_get_their_names():
+    metrics = all_metrics()
+    metrics.add_metrics({"smiyc": AnomalyPixelAP("smiyc")})
+    keys = trainer_of(OoDISCallback()).validate(MapModel(metrics), loaders(), verbose=False)[0].keys()
+    assert {"val/ap", "val/siou", "val/frames", "val/pixels/pixel_ap", "val/smiyc/roadanomaly/pixel_ap"} <= keys
+    assert "val/pixel_ap" not in keys
+
+
+def test_metrics_that_saw_different_frames_each_log_their_number():
+    class Sparing(MapModel):
+        def validation_step(self, batch, batch_idx, dataloader_idx):
+            for name in ["instances"] if dataloader_idx else ["instances", "pixels"]:
+                self.oodis[name].update(*map_scenes(batch.tolist()), dataset=list(SEEDS)[dataloader_idx])
+
+    scores = trainer_of(OoDISCallback()).validate(Sparing(), loaders(), verbose=False)[0]
+    assert {"val/ap", "val/pixel_ap"} <= scores.keys()
+    assert {key: value for key, value in scores.items() if key.endswith("frames")} == {
+        "val/instances/frames": 10,
+        "val/pixels/frames": 7,
+        "val/fishyscapes/frames": 7,
+        "val/roadanomaly/frames": 3,
+    }
 
 
 def test_a_training_metric_keeps_its_frames():

@@ -13,10 +13,12 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader
 from trainers import (
+    MapModel,
     Model,
     OldModel,
     events,
     expected,
+    expected_of_all,
     fit,
     images_of,
     loaders,
@@ -45,6 +47,17 @@ def test_fit_logs_scores_and_pictures_to_tensorboard_and_csv(package, model, tmp
     assert sorted(board.Tags()["images"]) == ["val/curves", "val/errors", "val/worst_frames/1"]
     for tag in board.Tags()["images"]:
         assert [image.step for image in board.Images(tag)] == [scalar.step for scalar in board.Scalars("val/ap")]
+
+
+def test_the_pictures_of_all_three_metrics(tmp_path):
+    logger = L.loggers.TensorBoardLogger(tmp_path)
+    trainer_of(OoDISCallback(images=images_of, worst_frames=1), logger=logger).validate(
+        MapModel(), loaders(), verbose=False
+    )
+    board, scores = events(logger.log_dir), expected_of_all()
+    assert {key: board.Scalars(key)[0].value for key in scores} == scores
+    names = "component_curves", "curves", "errors", "pixel_curves", "worst_frames/1"
+    assert sorted(board.Tags()["images"]) == [f"val/{name}" for name in names]
 
 
 def wandb_history(folder):

@@ -7,16 +7,35 @@ from unittest import mock
 import lightning.pytorch as L
 import pytest
 import torch
-from trainers import SEEDS, Model, events, expected, fit, images_of, loaders, logged, ours, scenes, trainer_of
+from trainers import (
+    SEEDS,
+    MapModel,
+    Model,
+    events,
+    expected,
+    expected_of_all,
+    fit,
+    images_of,
+    loaders,
+    logged,
+    ours,
+    scenes,
+    scores_of,
+    trainer_of,
+)
 
+import oodis_metrics
 from oodis_metrics import OoDISInstanceAP
 from oodis_metrics.lightning import OoDISCallback, OoDISPredictionWriter, worst_frames
 
 
 def test_spawned_ranks_hand_all_frames_back(tmp_path):
-    model = Model()
-    fit(trainer_of(OoDISCallback(), strategy="ddp_spawn", devices=2, max_epochs=1, default_root_dir=tmp_path), model)
-    assert model.oodis.evaluate().scores() == expected(1, "")
+    model, callback = MapModel(), OoDISCallback(save="best")
+    fit(trainer_of(callback, strategy="ddp_spawn", devices=2, max_epochs=1, default_root_dir=tmp_path), model)
+    assert scores_of(model.oodis) == expected_of_all("")
+    assert not model.oodis.state_dict()
+    saved = [oodis_metrics.load(path).scores() for path in tmp_path.glob("evaluations/*")]
+    assert len(saved) == 3 and saved[0] | saved[1] | saved[2] == scores_of(model.oodis)
 
 
 class ByHand(Model):
@@ -59,6 +78,37 @@ def test_ddp_with_padding(ranks, tmp_path, world, by_hand):
         assert len(events(tmp_path / "lightning_logs/version_0").Tags()["images"]) == 4
 
 
+class Misread(Model):
+    """It gives a semantic label, with two objects far apart, as an instance map."""
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        label = torch.zeros(48, 96, dtype=torch.uint8)
+        label[:8, :8] = label[-8:, -8:] = 1
+        for seed in batch.tolist():
+            pred = {"masks": label[None], "scores": torch.ones(1)}
+            self.oodis(
+                preds=[pred], target=[{"instance_map": label, "image_id": seed}], dataset=list(SEEDS)[dataloader_idx]
+            )
+
+
+def fit_misread(rank, world):
+    # The sanity check sees all frames here, so only the callback keeps it from judging them.
+    trainer = trainer_of(OoDISCallback(), strategy="ddp", devices=world, num_sanity_val_steps=-1)
+    model = Misread()
+    with pytest.raises(ValueError, match="semantic_map") as error:
+        fit(trainer, model)
+    with pytest.raises(ValueError) as again:
+        model.oodis.compute()
+    return trainer.global_step, str(error.value), str(again.value)
+
+
+def test_a_guard_spares_the_sanity_check_and_then_raises_on_all_ranks_and_keeps_the_frames(ranks):
+    (step, message, later_message), other = ranks.run(2, fit_misread)
+    assert other == (step, message, later_message)
+    assert step == 1 and "In all 7 frames of the data set 'fishyscapes'" in message
+    assert later_message == message
+
+
 class LikeXLA(L.strategies.DDPStrategy):
     """It reduces by sum or mean only, and lays gathered vectors end to end, as XLAStrategy does."""
 
@@ -87,13 +137,13 @@ class WithoutProcessGroup(L.Callback):
 
 def run_like_xla(rank, world, folder):
     callbacks = WithoutProcessGroup(), OoDISCallback(), OoDISPredictionWriter(folder / "a.zip", list(SEEDS))
-    trainer, model = trainer_of(*callbacks, strategy=LikeXLA(), devices=world), Model()
+    trainer, model = trainer_of(*callbacks, strategy=LikeXLA(), devices=world), MapModel()
     scores = trainer.validate(model, loaders(), verbose=False)[0]
     trainer.predict(model, loaders())
-    return scores, model.oodis.dist_sync_fn
+    return scores, model.oodis["pixels"].dist_sync_fn
 
 
 def test_a_strategy_without_a_process_group_or_a_maximum(ranks, tmp_path):
-    assert ranks.run(2, run_like_xla, tmp_path) == [(expected(), None)] * 2
+    assert ranks.run(2, run_like_xla, tmp_path) == [(expected_of_all(), None)] * 2
     with zipfile.ZipFile(tmp_path / "a.zip") as archive:
         assert sum(name.endswith(".txt") for name in archive.namelist()) == 10

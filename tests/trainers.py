@@ -7,8 +7,10 @@ import pytorch_lightning
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader
+from torchmetrics import MetricCollection
 
-from oodis_metrics import OoDISInstanceAP, synthetic
+from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, OoDISInstanceAP, synthetic
+from oodis_metrics.predictions import from_score_map
 
 SEEDS = {"fishyscapes": range(7), "roadanomaly": range(10, 13)}
 SIZE = (48, 96)
@@ -54,6 +56,43 @@ class Model(Steps, L.LightningModule):
 
 class OldModel(Steps, pytorch_lightning.LightningModule):
     pass
+
+
+def all_metrics(**options):
+    return MetricCollection(
+        {
+            "instances": OoDISInstanceAP(**options),
+            "pixels": AnomalyPixelAP(**options),
+            "components": AnomalyComponentF1("obstacle", **options),
+        }
+    )
+
+
+def map_scenes(seeds):
+    """Frames that feed all three metrics. They are large enough for components to pass the floors."""
+    drawn = [synthetic.scene(seed) for seed in seeds]
+    return [from_score_map(each.score_map(), -1) for each in drawn], [each.target("semantic_map") for each in drawn]
+
+
+def expected_of_all(prefix="val/", **options):
+    scores = {}
+    for metric in all_metrics(**options, sync_on_compute=False).values():
+        for name, seeds in SEEDS.items():
+            metric.update(*map_scenes(seeds), dataset=name)
+        scores |= {prefix + key: pytest.approx(value.item(), abs=1e-6) for key, value in metric.compute().items()}
+    return scores
+
+
+class MapModel(Model):
+    def __init__(self, metric=None):
+        super().__init__(all_metrics() if metric is None else metric)
+
+    def validation_step(self, batch, batch_idx, dataloader_idx=0):
+        self.oodis.update(*map_scenes(batch.tolist()), dataset=list(SEEDS)[dataloader_idx])
+
+
+def scores_of(collection):
+    return {key: value for metric in collection.values() for key, value in metric.evaluate().scores().items()}
 
 
 def images_of(batch):

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
+from torchmetrics import MetricCollection
+
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.lightning import trainers
 from oodis_metrics.lightning.loggers import log_picture, log_table, shows_pictures
@@ -55,7 +57,8 @@ class OoDISCallback(trainers.Callback):
         worst_frames: How many frames to draw.
         save: Which evaluations to keep as files for `oodis_metrics.load`: those of `"all"` validations, or those of
             the `"best"`. The best is the one that `ModelCheckpoint` picks, if it monitors something that the validation
-            logs, and else the one with the highest first score. `trainer.validate` and `trainer.test` save under both.
+            logs. Else it has the highest AP or, without that metric, the highest first score. `trainer.validate` and
+            `trainer.test` always save.
         save_dir: The folder for these files; by default `evaluations` in the Trainer's `log_dir`.
 
     Raises:
@@ -104,6 +107,7 @@ class OoDISCallback(trainers.Callback):
     def on_fit_start(self, trainer: Any, pl_module: Any) -> None:
         """Refuse a module without a metric before it trains."""
         _find_metrics(pl_module)
+        self._last_logged = []
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         """Reset the metrics."""
@@ -176,6 +180,14 @@ class OoDISCallback(trainers.Callback):
         if stage == "fit" and trainers.is_spawned(trainer):
             for path in self._last_logged:
                 pl_module.get_submodule(path).persistent(True)
+
+    def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+        """Keep the frames, which may be gigabytes of score maps, out of metrics that are hyperparameters."""
+        hyperparameters = checkpoint.get(pl_module.CHECKPOINT_HYPER_PARAMS_KEY, {})
+        for name, value in pl_module.hparams.items() if isinstance(pl_module.hparams, dict) else ():
+            if isinstance(value, FrameMetric | MetricCollection):
+                hyperparameters[name] = value.clone()
+                hyperparameters[name].reset()
 
     def state_dict(self) -> dict[str, Any]:
         """Which saved evaluation is the best so far, for a checkpoint."""

@@ -83,5 +83,6 @@ def _merit(trainer: Any, logged: Mapping[str, float]) -> float:
     if checkpoint := next(watching, None):
         merit = float(logged[checkpoint.monitor]) * (1 if checkpoint.mode == "max" else -1)
     else:
-        merit = float(next(iter(logged.values())))
+        # A metric's first score is its main one, and higher is better for each of those.
+        merit = float(logged[min(logged, key=lambda key: not key.endswith("/ap"))])
     return -math.inf if math.isnan(merit) else merit

@@ -9,6 +9,7 @@ from oodis_metrics.evaluation.component import ComponentEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.map_options import ComponentOptions, Track, component_options
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.components import ComponentRecords
 from oodis_metrics.reduction.score_maps.components import at_found_thresholds, component_records, due_rows
 from oodis_metrics.reduction.score_maps.thresholds import found_thresholds
@@ -93,3 +94,6 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
         """The options that decide which pixels and components count, for `repr`."""
         given = {"track": self.options.track, "threshold": self.options.threshold}
         return ", ".join(f"{name}={dict(each) if isinstance(each, tuple) else each!r}" for name, each in given.items())
+
+
+allow_in_checkpoints(AnomalyComponentF1, ComponentOptions, ComponentRecords)

@@ -8,6 +8,7 @@ from typing import Any
 from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.options import BoxFormat, InstanceOptions, IouType, ProtocolName, instance_options
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.table import CheckedFrames
@@ -86,3 +87,6 @@ class OoDISInstanceAP(FrameMetric[InstanceOptions, InstanceRecords, InstanceEval
     def extra_repr(self) -> str:
         """The two options that decide which rules apply, for `repr`."""
         return f"iou_type={self.options.iou_type!r}, protocol={self.options.protocol!r}"
+
+
+allow_in_checkpoints(OoDISInstanceAP, InstanceOptions, InstanceRecords)

@@ -9,6 +9,7 @@ from oodis_metrics.evaluation.pixel import PixelEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.map_options import PixelOptions, PixelProtocol, pixel_options
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.pixels import PixelRecords
 from oodis_metrics.reduction.score_maps import pixel_records
 from oodis_metrics.scoring.pixels import PixelDataSets
@@ -74,3 +75,6 @@ class AnomalyPixelAP(FrameMetric[PixelOptions, PixelRecords, PixelEvaluation]):
     def extra_repr(self) -> str:
         """The option that decides which rules apply, for `repr`."""
         return f"protocol={self.options.protocol!r}"
+
+
+allow_in_checkpoints(AnomalyPixelAP, PixelOptions, PixelRecords)
