@@ -17,6 +17,7 @@ SECTIONS = {
     "scratch": "scaling",
     "interfaces": "interfaces",
     "diagnosis": "interfaces",
+    "results": "results",
     "files": "files",
 }
 PACKAGES = ("torch", "numpy", "torchmetrics", "hotcoco", "vernier", "pycocotools", "faster-coco-eval")

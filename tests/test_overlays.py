@@ -121,6 +121,7 @@ PICTURES = {
     "halved": (lambda image: resized(image, 45, 80), (0, 0, 0, 0), "constant"),
     "doubled, black hood": (lambda image: with_black_hood(resized(image, 180, 320)), (0, 0, 0, 0), "constant"),
     "squeezed": (lambda image: resized(image, 64, 64), (0, 0, 0, 0), "constant"),
+    "squeezed, black hood": (lambda image: with_black_hood(resized(image, 64, 64)), (0, 0, 0, 0), "constant"),
     "stretched": (lambda image: resized(image, 96, 160), (0, 0, 0, 0), "constant"),
     "blank": (lambda image: torch.zeros(3, 50, 50), (0, 0, 0, 0), "constant"),
 }

@@ -191,7 +191,7 @@ def _covered_share(label: Bbox, objects: Iterable[Bbox]) -> float:
 
 def _label(outline: Outline) -> str:
     parts = [] if outline.score is None else [f"{outline.score:.3g}"]
-    return ", ".join([*parts, f"IoU {outline.iou:.2f}"] if outline.iou else parts)
+    return ", ".join([*parts, f"IoU {outline.iou:.2f}"] if outline.iou >= 0.005 else parts)
 
 
 def _path(outline: Outline) -> Path:

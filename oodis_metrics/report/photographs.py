@@ -69,7 +69,8 @@ def without_padding(pixels: NDArray[Any], frame: Size) -> NDArray[Any]:
         is_within = height <= size[0] and width <= size[1]
         if is_within and (all(end <= (height, width)) or _repeats_its_edge(pixels, height, width)):
             return pixels[:height, :width]
-    if is_in_corner and (whole - end > 1 + _THIN_BAND * whole).any():
+    # A band on one side alone is more likely part of the picture, such as a hood that was painted over.
+    if is_in_corner and (whole - end > 1 + _THIN_BAND * whole).all():
         raise ValueError(
             f"The image is {_named(size)} (H x W), and seems to be padded around a picture of {_named(end)}, which "
             f"lacks the proportions of its frame, {_named(frame)}. Cut off the padding, or give the original image."
