@@ -26,7 +26,7 @@ def _as_bytes(scores):
     return (255 * (scores - scores.min()) / (scores.max() - scores.min())).to(torch.uint8)
 
 
-# Only the records of float maps grow much with the size of a frame. 50,000 of those would take over 10 GB.
+# Only the records of float maps grow much with the size of a frame. 50,000 of those would need over 10 GB.
 WORK = {
     "Boxes, 100 a frame": ((787, 50_000), lambda: OoDISInstanceAP("bbox"), workloads.boxes),
     "Pixels, float32": ((787,), AnomalyPixelAP, lambda frames: _maps(frames, workloads.FULL)),

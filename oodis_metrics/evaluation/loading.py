@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import zlib
 from typing import Any, Literal, NamedTuple, get_args
 
 from oodis_metrics.analysis.arguments import FilePath, checked_path, task_of
@@ -99,10 +100,11 @@ def load_all(path: FilePath) -> list[Evaluation]:
             stored = dict(entry["options"])
             types = _METRICS[stored.pop("metric")]
             options = types.options(**{name: _frozen(value) for name, value in stored.items()})
-            records = unpack(types.records, [content[end : (end := end + entry["bytes"])]], version)
+            chunk = zlib.decompress(content[end : (end := end + entry["bytes"])])
+            records = unpack(types.records, [chunk], version)
             # The guards have passed these frames before, and they may be a slice of a run.
             evaluations.append(types.evaluation(types.datasets(records, options, is_whole=False)))
-    except (LookupError, TypeError, ValueError, struct.error) as error:
+    except (LookupError, TypeError, ValueError, struct.error, zlib.error) as error:
         raise ValueError(
             f"{path} holds something that this release cannot read ({error!r}). It is damaged or comes from a newer "
             "release: upgrade oodis-metrics."

@@ -1,10 +1,12 @@
 """Evaluations as one file.
 
 The file is sealed as a stored state is. Its header lists each evaluation's options and the length of its records,
-and the records follow in that order.
+and the records follow in that order, each compressed by zlib.
 """
 
 from __future__ import annotations
+
+import zlib
 
 from oodis_metrics.analysis.arguments import Evaluations, FilePath, by_task, checked_path, datasets_of
 from oodis_metrics.records.packing import pack, seal
@@ -24,7 +26,8 @@ def save_all(evaluations: Evaluations, path: FilePath) -> None:
         OSError: If the file cannot be written.
     """
     parts, path = [datasets_of(each) for each in by_task(evaluations).values()], checked_path(path)
-    chunks = [pack(part.records) for part in parts]
+    # The fastest level already takes the records of score maps to a quarter.
+    chunks = [zlib.compress(pack(part.records), 1) for part in parts]
     listed = [{"options": part.options.as_json(), "bytes": len(each)} for part, each in zip(parts, chunks, strict=True)]
     with whole_file(path) as file:
         file.write(seal({"evaluations": listed}, chunks))
