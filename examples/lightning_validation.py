@@ -10,7 +10,6 @@ import lightning as L
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
-from oodis_metrics.predictions import from_score_map
 from torch import nn
 from torch.utils.data import DataLoader
 from torchmetrics import MetricCollection
@@ -18,6 +17,7 @@ from torchmetrics import MetricCollection
 import oodis_metrics
 from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, OoDISInstanceAP, synthetic
 from oodis_metrics.lightning import OoDISCallback
+from oodis_metrics.predictions import from_score_map
 from oodis_metrics.tables import score_table
 
 # Odd counts make DistributedSampler repeat frames, which the metrics count once.

@@ -127,9 +127,13 @@ class OoDISCallback(trainers.Callback):
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         """Note the batch, whose images the worst frames may need."""
-        self._loop.ran_a_batch = True
-        for worst in self._loop.worst.values():
+        loop = self._loop
+        loop.ran_a_batch = True
+        for worst in loop.worst.values():
             worst.begin_step(batch)
+        if not trainer.sanity_checking:
+            # The earlier frames of an updated metric will not come back, and may be gigabytes of score maps.
+            loop.put_back = {path: each for path, each in loop.put_back.items() if not loop.metrics[path].update_called}
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         """Gather the frames of all ranks, and log the scores."""
