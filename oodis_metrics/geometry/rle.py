@@ -15,7 +15,7 @@ from numba import types
 from oodis_metrics.arrays import Ints
 from oodis_metrics.geometry.compiled import INT, INTS, kernel
 from oodis_metrics.geometry.regions import Regions, Size
-from oodis_metrics.geometry.runs import Runs, from_runs
+from oodis_metrics.geometry.runs import Runs, from_runs, words_of_runs
 
 # Enough for any number within a frame, and few enough that no sum overflows.
 _MOST_BITS = 35
@@ -24,8 +24,8 @@ _MOST_BITS = 35
 def from_strings(strings: list[bytes], size: Size) -> tuple[Regions, int]:
     """A region for each compressed string, and the first string that is damaged or does not fill the frame, or -1."""
     lengths = np.array(list(map(len, strings)), np.int64)
-    start, end, region, damaged = _decode(np.frombuffer(b"".join(strings), np.uint8), lengths, size[0] * size[1])
-    return from_runs(Runs(start, end, region), len(strings), size, by_columns=True, is_grouped=True), damaged
+    starts, index, bits, damaged = _decode(np.frombuffer(b"".join(strings), np.uint8), lengths, size[0] * size[1])
+    return Regions(size, True, starts, index, bits), damaged
 
 
 def from_lengths(lengths: list[int], size: Size) -> Regions:
@@ -39,7 +39,7 @@ def from_lengths(lengths: list[int], size: Size) -> Regions:
 def _decode(characters: Any, lengths: Ints, pixels: int) -> tuple[Any, Any, Any, int]:
     room = len(characters) // 2
     start, end, region = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
-    runs = first = 0
+    runs, first, damaged = 0, 0, -1
     for string in range(len(lengths)):
         text = characters[first : first + lengths[string]]
         first += len(text)
@@ -62,5 +62,7 @@ def _decode(characters: Any, lengths: Ints, pixels: int) -> tuple[Any, Any, Any,
                     runs += 1
                 number, bits, numbers, pixel, last, last_but_one = 0, 0, numbers + 1, pixel + length, length, last
         if is_damaged or bits or pixel != pixels:
-            return start[:0], end[:0], region[:0], string
-    return start[:runs], end[:runs], region[:runs], -1
+            damaged = string
+            break
+    starts, index, words = words_of_runs(start[:runs], end[:runs], region[:runs], len(lengths))
+    return starts, index, words, damaged

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.extending import register_jitable
 
 from oodis_metrics.arrays import Floats, Ints, ranges
 from oodis_metrics.geometry.compiled import INT, INTS, REGIONS, kernel, popcount, trailing_zeros
@@ -22,13 +23,12 @@ class Runs(NamedTuple):
     region: Ints
 
 
-def from_runs(runs: Runs, count: int, size: Size, by_columns: bool = False, is_grouped: bool = False) -> Regions:
-    """So many regions. `is_grouped` says that the runs already lie region by region."""
-    if not is_grouped:
-        # NumPy sorts 16-bit numbers by radix, several times as fast as wider ones.
-        order = runs.region.astype(np.min_scalar_type(count)).argsort(kind="stable")
-        runs = Runs(*(np.asarray(column, np.int64).take(order) for column in runs))
-    return Regions(size, by_columns, *_words_of_runs(*runs, count))
+def from_runs(runs: Runs, count: int, size: Size, by_columns: bool = False) -> Regions:
+    """So many regions."""
+    # NumPy sorts 16-bit numbers by radix, several times as fast as wider ones.
+    order = runs.region.astype(np.min_scalar_type(count)).argsort(kind="stable")
+    start, end, region = [np.asarray(column, np.int64).take(order) for column in runs]
+    return Regions(size, by_columns, *_from_grouped_runs(start, end, region, count))
 
 
 def to_runs(regions: Regions) -> Runs:
@@ -87,7 +87,13 @@ def joined(parts: Sequence[Regions]) -> Regions:
 
 
 @kernel(INTS, INTS, INTS, INT)
-def _words_of_runs(start: Ints, end: Ints, region: Ints, count: int) -> tuple[Any, Any, Any]:
+def _from_grouped_runs(start: Ints, end: Ints, region: Ints, count: int) -> tuple[Any, Any, Any]:
+    return words_of_runs(start, end, region, count)
+
+
+@register_jitable
+def words_of_runs(start: Ints, end: Ints, region: Ints, count: int) -> tuple[Any, Any, Any]:
+    """For kernels: the three arrays of so many `Regions`, from runs that lie region by region."""
     room = 0
     for run in range(len(start)):
         room += ((end[run] - start[run]) >> 6) + 2

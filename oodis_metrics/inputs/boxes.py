@@ -25,7 +25,8 @@ class Boxes(NamedTuple):
     scores: Floats
     predictions: Floats
     objects: Floats
-    crowd: Bools
+    crowd: NDArray[Any]
+    """Not 0 for each object that is a crowd."""
     sizes: Floats
     """The size of each object, where positive."""
 
@@ -34,47 +35,57 @@ def read_boxes(batch: Batch, box_format: BoxFormat) -> Boxes:
     """The predictions and objects that are anomalies, without the targets' padding."""
     preds, target, frames = batch.preds, batch.target, len(batch.keys)
     given, counts = _given_boxes(preds, target, box_format)
-    prediction_counts, object_counts = counts[:frames], counts[frames:]
-    boxes, end = given.T.astype(np.float64, order="C"), sum(prediction_counts)
-    sides = (preds, prediction_counts, slice(end)), (target, object_counts, slice(end, None))
+    boxes, prediction_counts = given.T.astype(np.float64, order="C"), counts[:frames]
     # On a batch, `min` takes several times as long as `argmin`. Both find a NaN.
     if boxes.size and not -MAX_COORDINATE < boxes.item(boxes.argmin()) <= boxes.item(boxes.argmax()) < MAX_COORDINATE:
-        is_bad: Any = ~(np.abs(boxes) < MAX_COORDINATE).all(axis=0)
-        side, counts, rows = sides[not is_bad[:end].any()]
         remedy = "Boxes must be finite pixel coordinates: filter these out."
-        raise side.refuse("boxes", counts, is_bad[rows], given[rows], remedy)
-    corner, extent = boxes[:2], boxes[2:]
+        _refuse_any(~(np.abs(boxes) < MAX_COORDINATE).all(axis=0), batch, given, counts, remedy)
+    extent = boxes[2:]
     if box_format == "xyxy":
-        extent -= corner
+        extent -= boxes[:2]
     elif box_format == "cxcywh":
-        corner -= extent / 2
-
+        boxes[:2] -= extent / 2
     scores, score_counts = preds.scores()
     if prediction_counts != score_counts:
         index = int(np.not_equal(prediction_counts, score_counts).argmax())
         raise preds.miscounted("boxes", index, prediction_counts[index], score_counts[index])
-    predictions, objects = boxes[:, :end], boxes[:, end:]
-    crowd, sizes = batch.crowd(object_counts), batch.sizes(object_counts)
-    crowd = np.zeros(objects.shape[1], bool) if crowd is None else crowd
-    sizes = np.zeros(objects.shape[1]) if sizes is None else sizes
-    is_object = batch.anomalies(target, object_counts)
+
+    end, is_real = len(scores), None
     if extent.size and extent.item(extent.argmin()) <= 0:
         # Targets are padded with boxes of all 0, or of all -1.
         is_real = (given[end:] != given[end:, :1]).any(axis=1) | (given[end:, 0] > 0)
-        is_object = is_real if is_object is None else is_object & is_real
         is_inverted: Any = (extent < 0).any(axis=0)
         is_inverted[end:] &= is_real
-        is_inverted[:end] &= box_format == "xyxy" and look_like_another_format(predictions)
+        is_inverted[:end] &= box_format == "xyxy" and look_like_another_format(boxes[:, :end])
         remedy = f"Read as {box_format}, it has a negative width or height. Set `box_format` to the boxes' format."
-        for side, counts, rows in sides:
-            if is_inverted[rows].any():
-                raise side.refuse("boxes", counts, is_inverted[rows], given[rows], remedy)
-    if (kept := batch.anomalies(preds, prediction_counts)) is not None:
+        _refuse_any(is_inverted, batch, given, counts, remedy)
+    zeros = np.zeros(len(given) - end)
+    every_box = Boxes(prediction_counts, counts[frames:], scores, boxes[:, :end], boxes[:, end:], zeros, zeros)
+    return (
+        every_box if is_real is None and not (preds.entries or target.entries) else _chosen(every_box, is_real, batch)
+    )
+
+
+def _chosen(boxes: Boxes, is_real: Bools | None, batch: Batch) -> Boxes:
+    """The boxes that are anomalies and no padding, with what the optional keys say of them."""
+    prediction_counts, object_counts, scores, predictions, objects, crowd, sizes = boxes
+    crowd = crowd if (given_crowd := batch.crowd(object_counts)) is None else given_crowd
+    sizes = sizes if (given_sizes := batch.sizes(object_counts)) is None else given_sizes
+    if (kept := batch.anomalies(batch.preds, prediction_counts)) is not None:
         scores, predictions, prediction_counts = scores[kept], predictions[:, kept], _kept(kept, prediction_counts)
-    if is_object is not None:
-        objects, crowd, sizes = objects[:, is_object], crowd[is_object], sizes[is_object]
-        object_counts = _kept(is_object, object_counts)
+    if conditions := [each for each in (is_real, batch.anomalies(batch.target, object_counts)) if each is not None]:
+        kept = conditions[0] & conditions[-1]
+        objects, crowd, sizes, object_counts = objects[:, kept], crowd[kept], sizes[kept], _kept(kept, object_counts)
     return Boxes(prediction_counts, object_counts, scores, predictions, objects, crowd, sizes)
+
+
+def _refuse_any(is_bad: Any, batch: Batch, given: NDArray[Any], counts: list[int], remedy: str) -> None:
+    """Refuse the first bad one of `_given_boxes`."""
+    frames, end = len(batch.keys), sum(counts[: len(batch.keys)])
+    if is_bad[:end].any():
+        raise batch.preds.refuse("boxes", counts[:frames], is_bad[:end], given[:end], remedy)
+    if is_bad[end:].any():
+        raise batch.target.refuse("boxes", counts[frames:], is_bad[end:], given[end:], remedy)
 
 
 def _given_boxes(preds: Side, target: Side, box_format: BoxFormat) -> tuple[NDArray[Any], list[int]]:
@@ -88,9 +99,8 @@ def _given_boxes(preds: Side, target: Side, box_format: BoxFormat) -> tuple[NDAr
         if hasattr(boxes, "canvas_size") and (own := boxes.format.name.lower()) != box_format:
             where = (preds if index < frames else target).where(index % frames, "boxes")
             raise ValueError(f'{where} are {own}, not {box_format}. Set `box_format="{own}"`.')
-    for index, boxes in enumerate(values[frames:]):
-        if getattr(boxes, "itemsize", 0) == 2:
-            check_box_precision(boxes, target.where(index, "boxes"))
+        if index >= frames and getattr(boxes, "itemsize", 0) == 2:
+            check_box_precision(boxes, target.where(index - frames, "boxes"))
     return joined
 
 

@@ -135,17 +135,21 @@ def _entries(values: NDArray[Any], counts: list[int]) -> Entries:
 
 def joined_tensors(values: list[Any], tail: tuple[int, ...]) -> tuple[NDArray[Any], list[int]] | None:
     """Alike tensors leave their device in one transfer. None for anything odd, which is then looked at one by one."""
-    torch, first, last = sys.modules.get("torch"), values[0], values[-1]
-    if torch and isinstance(first, torch.Tensor) and isinstance(last, torch.Tensor) and first.device == last.device:
-        try:
-            if len({value.dtype for value in values}) == 1:
-                column = _to_numpy(torch.cat(values)) if len(values) > 1 else _to_numpy(first).copy()
-                if column.ndim and column.shape[1:] == tail and column.dtype.kind in "biuf":
-                    width = tail[0] if tail else 1
-                    return column, [value.numel() // width for value in values]
-        except (AttributeError, RuntimeError, TypeError, ValueError):
-            pass
-    return None
+    torch, first = sys.modules.get("torch"), values[0]
+    if not (torch and isinstance(first, torch.Tensor)):
+        return None
+    try:
+        if len(values) == 1:
+            column = _to_numpy(first).copy()
+            counts = [len(column)]
+        elif first.device == values[-1].device and len({value.dtype for value in values}) == 1:
+            column, width = _to_numpy(torch.cat(values)), tail[0] if tail else 1
+            counts = [value.numel() // width for value in values]
+        else:
+            return None
+    except (AttributeError, RuntimeError, TypeError, ValueError):
+        return None
+    return (column, counts) if column.shape[1:] == tail and column.dtype.kind in "biuf" else None
 
 
 def as_array(value: Any) -> NDArray[Any]:

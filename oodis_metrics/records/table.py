@@ -74,7 +74,7 @@ class Records:
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(self, name).nbytes for name in self.COLUMNS)
+        return sum([getattr(self, name).nbytes for name in self.COLUMNS])
 
     def row_counts(self) -> dict[str, int]:
         """The length of each table."""

@@ -55,7 +55,7 @@ def box_records(keys: list[FrameKey], boxes: Boxes, min_area: float) -> Instance
         area=area,
         region_area=object_area,
         region_size=np.where(boxes.sizes > 0, boxes.sizes, object_area),
-        region_ignored=boxes.crowd | (object_area < min_area),
+        region_ignored=(boxes.crowd != 0) | (object_area < min_area),
         pair_prediction=prediction,
         pair_region=region,
         pair_overlap=overlap,

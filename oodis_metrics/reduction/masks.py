@@ -29,23 +29,16 @@ class RegionRows(NamedTuple):
     fingerprint: int
 
 
-class _Part(NamedTuple):
-    """Some predictions of one frame, and their `overlaps` with its regions."""
-
-    scores: Floats
-    areas: Ints
-    pairs: Ints
-
-
 class _Frame(NamedTuple):
     regions: RegionRows
-    parts: list[_Part]
+    scores: list[Floats]
+    """In parts, as are the areas."""
+    areas: list[Ints]
+    pairs: list[tuple[int, int, Ints]]
+    """Results of `overlaps`, each after the frame's first region and first prediction that it is about."""
     clues: int
     sole_id: int
     scattered_pieces: int
-
-
-_NO_PREDICTIONS = _Part(np.empty(0), np.empty(0, np.int64), np.empty((3, 0), np.int64))
 
 
 def mask_records(batch: Batch, options: InstanceOptions) -> InstanceRecords:
@@ -55,41 +48,45 @@ def mask_records(batch: Batch, options: InstanceOptions) -> InstanceRecords:
 
     def measure(index: int) -> _Frame:
         truth, masks = given[index].encode(), predicted[index].masks
-        regions, rows = scored_regions(truth, batch, index, options)
-        by_order = {regions.by_columns: regions}
+        instances, ignore, rows = scored_regions(truth, batch, index, options)
+        # By their first row, and by the order of their pixels.
+        groups = {0: {instances.by_columns: instances}, len(rows.areas) - 1: {ignore.by_columns: ignore}}
 
-        def measure_part(first: int) -> _Part:
+        def measure_part(first: int) -> tuple[Floats, Ints, dict[int, Ints]]:
             part, scores, pixels = predicted[index].counted(first, truth.size, keeps_empty)
-            if truth.size is None:
-                return _Part(scores, pixels, _NO_PREDICTIONS.pairs)
-            # The truth has fewer regions, so it is the side that changes its order.
-            if part.by_columns not in by_order:
-                by_order[part.by_columns] = in_order(regions, part.by_columns)
-            return _Part(scores, pixels, overlaps(by_order[part.by_columns], part))
+            pairs = {}
+            for row, by_order in groups.items() if truth.size else ():
+                # The truth has fewer regions, so it is the side that changes its order.
+                if part.by_columns not in by_order:
+                    by_order[part.by_columns] = in_order(by_order[not part.by_columns], part.by_columns)
+                pairs[row] = overlaps(by_order[part.by_columns], part)
+            return scores, pixels, pairs
 
-        parts = spread(measure_part, list(masks.parts), masks.nbytes)
-        return _Frame(rows, parts, truth.clues, truth.sole_id, truth.scattered_pieces)
+        frame, earlier = _Frame(rows, [], [], [], truth.clues, truth.sole_id, truth.scattered_pieces), 0
+        for scores, pixels, pairs in spread(measure_part, list(masks.parts), masks.nbytes):
+            frame.scores.append(scores)
+            frame.areas.append(pixels)
+            frame.pairs.extend([(row, earlier, each) for row, each in pairs.items()])
+            earlier += len(scores)
+        return frame
 
     nbytes = sum([each.masks.nbytes for each in predicted] + [each.nbytes for each in given])
     return _as_records(batch.keys, spread(measure, range(len(given)), nbytes))
 
 
 def _as_records(keys: list[FrameKey], frames: list[_Frame]) -> InstanceRecords:
-    # A part numbers its pairs from 0, and the records through all frames.
-    parts, shifts, prediction_count, predictions, regions = [_NO_PREDICTIONS], [(0, 0, 0)], [], 0, 0
-    for frame in frames:
-        earlier = predictions
-        for part in frame.parts:
-            parts.append(part)
-            shifts.append((regions, predictions, 0))
-            predictions += len(part.scores)
-        prediction_count.append(predictions - earlier)
-        regions += len(frame.regions.areas)
-    scores, pixels, pair_parts = zip(*parts, strict=True)
-    pairs = np.concatenate(pair_parts, axis=1)
-    pairs += np.array(shifts).T.repeat([each.shape[1] for each in pair_parts], axis=1)
-    rows, _, clues, sole_id, scattered_pieces = zip(*frames, strict=True)
+    rows, scores, pixels, frame_pairs, clues, sole_id, scattered_pieces = zip(*frames, strict=True)
     region_areas, region_sizes, is_ignored, fingerprint = zip(*rows, strict=True)
+    prediction_count, region_count = [sum(map(len, each)) for each in scores], list(map(len, region_areas))
+    # Each result of `overlaps` numbers its regions and predictions from 0, and the records through all frames.
+    parts, shifts, regions, predictions = [np.empty((3, 0), np.int64)], [0, 0, 0], 0, 0
+    for index, own_pairs in enumerate(frame_pairs):
+        for first_region, first_prediction, part in own_pairs:
+            parts.append(part)
+            shifts += regions + first_region, predictions + first_prediction, 0
+        regions, predictions = regions + region_count[index], predictions + prediction_count[index]
+    pairs = np.concatenate(parts, axis=1)
+    pairs += np.array(shifts).reshape(-1, 3).T.repeat([part.shape[1] for part in parts], axis=1)
     return InstanceRecords(
         keys=keys,
         fingerprint=np.array(fingerprint, np.uint32),
@@ -98,9 +95,9 @@ def _as_records(keys: list[FrameKey], frames: list[_Frame]) -> InstanceRecords:
         sole_id=np.array(sole_id, np.int64),
         scattered_pieces=np.array(scattered_pieces, np.int32),
         prediction_count=np.array(prediction_count),
-        region_count=np.array(list(map(len, region_areas))),
-        score=np.concatenate(scores),
-        area=np.concatenate(pixels, dtype=np.float64),
+        region_count=np.array(region_count),
+        score=np.concatenate([np.empty(0), *chain(*scores)]),
+        area=np.concatenate([np.empty(0), *chain(*pixels)]),
         region_area=np.fromiter(chain(*region_areas), np.float64),
         region_size=np.fromiter(chain(*region_sizes), np.float64),
         region_ignored=np.fromiter(chain(*is_ignored), bool),
@@ -110,8 +107,10 @@ def _as_records(keys: list[FrameKey], frames: list[_Frame]) -> InstanceRecords:
     )
 
 
-def scored_regions(truth: Truth, batch: Batch, index: int, options: InstanceOptions) -> tuple[Regions, RegionRows]:
-    """Give each instance of this frame of the batch its role. One without pixels is padding, and has none."""
+def scored_regions(
+    truth: Truth, batch: Batch, index: int, options: InstanceOptions
+) -> tuple[Regions, Regions, RegionRows]:
+    """The objects and crowds of this frame of the batch, and its ignore pixels. An empty instance is padding."""
     instances = joined(truth.instances) if truth.instances else empty_regions(0, truth.size or (1, 1))
     pixels: list[int] = areas(instances).tolist()
     is_crowd, sizes = [False] * len(pixels), pixels
@@ -137,5 +136,8 @@ def scored_regions(truth: Truth, batch: Batch, index: int, options: InstanceOpti
         pixels, sizes, is_crowd = [pixels[n] for n in own], [sizes[n] for n in own], [is_crowd[n] for n in own]
     ignored_pixels = areas(ignore).item()
     fingerprint = zlib.crc32(bytes(is_crowd) + ignored_pixels.to_bytes(8, "little"), checksum(instances))
-    regions = joined([instances, ignore]) if own else ignore
-    return regions, RegionRows([*pixels, ignored_pixels], [*sizes, ignored_pixels], [*is_crowd, True], fingerprint)
+    return (
+        instances,
+        ignore,
+        RegionRows([*pixels, ignored_pixels], [*sizes, ignored_pixels], [*is_crowd, True], fingerprint),
+    )

@@ -163,14 +163,9 @@ def _mask_outlines(frame: Batch, options: InstanceOptions, predictions: set[int]
         part, _, _ = predicted.counted(first, size, options.rules.keeps_empty_masks)
         found |= {earlier + n: _cut_out(part, n) for n in range(len(part)) if earlier + n in predictions}
         earlier, size = earlier + len(part), part.size
-    scored, rows = scored_regions(truth, frame, 0, options)
-    last = len(scored) - 1
-    return (
-        found,
-        {n: _cut_out(scored, n) for n in regions - {last}},
-        plane(scored, last) if rows.areas[-1] else None,
-        size,
-    )
+    scored, ignore, rows = scored_regions(truth, frame, 0, options)
+    outlines = {n: _cut_out(scored, n) for n in regions if n < len(scored)}
+    return found, outlines, plane(ignore, 0) if rows.areas[-1] else None, size
 
 
 def _cut_out(regions: Regions, number: int) -> Outline:
