@@ -78,8 +78,9 @@ NOTED = {
     "soft mask": (SOFT, LABELS, f"every non-zero pixel counts: {A_MASK}."),
     "unlisted mask": (MASKS | {"roadanomaly/b.png": MASKS[A_MASK]}, LABELS, "names them: roadanomaly/b.png."),
     "other files": (MASKS | {"a.txt": b"", "b.json": b"{}"}, LABELS, "hold no results: a.txt, b.json."),
-    "score maps": (MASKS | {"a.npy": b""}, LABELS, "submitted instances: a.npy."),
-    "almost a label": (MASKS, LABELS | {"a_instanceIds.tif": b""}, "not named like labels: a_instanceIds.tif."),
+    "score maps": (MASKS | {"a.npy": b""}, LABELS, "results for segmentation: a.npy."),
+    "almost a label": (MASKS, LABELS | {"a_instanceIds.tif": b""}, "no labels of a known kind: a_instanceIds.tif."),
+    "other annotations": (MASKS, LABELS | {"a.json": b'{"annotations": {}}'}, "no labels of a known kind: a.json."),
     "another kind": (MASKS, LABELS | {"roadanomaly/a_labels.png": b""}, "another kind: roadanomaly/a_labels.png."),
     "pooled": (
         FLAT,
@@ -118,7 +119,7 @@ def test_the_official_scorers_command_lines(run, tmp_path, monkeypatch):
     write(tmp_path / "labels", {"fishyscapes_label.json": LABELS["fishyscapes_label.json"]})
     for labels, expected in (("data/fishyscapes", sub.mask_scores), ("labels", sub.box_scores)):
         status, _, err = run("evaluate", "data/fishyscapes_submission", labels, "./output")
-        assert status == 0 and err.startswith("Not scored, as the task is")
+        assert status == 0 and err.startswith("Not scored, as other files")
         assert (tmp_path / "output/scores.txt").read_text().startswith(f"AP: {expected(['fishyscapes'])['ap'] * 100}\n")
 
 

@@ -42,7 +42,7 @@ class Labels:
     pngs: dict[str, LabelKey]
     coco_files: dict[str, CocoFile]
     unread: list[str]
-    """The files that are named almost like labels."""
+    """The files that only look like labels."""
 
     def files(self, kind: LabelKind) -> list[str]:
         if kind == "coco_boxes":
@@ -58,18 +58,20 @@ def read_submission(source: Source) -> Submission:
         for pattern in (names.MASK_LIST, names.SCORE_MAP, names.TEXT, names.JSON)
     )
     texts = [name for name in texts if posixpath.basename(name) != DESCRIPTION and not names.MASK_LIST.search(name)]
-    jsons = [name for name in jsons if source.is_single or not names.BOX_LABEL.search(name)]
+    labels = [name for name in jsons if names.BOX_LABEL.search(name) and not source.is_single]
+    jsons = [name for name in jsons if name not in labels]
     coco.check_total_size(source, jsons)
     files = {}
     for name in jsons:
         data, stem = coco.read_json(source, name), names.set_parts(name)[-1]
         must_be_results = stem.lower() == names.known_set(stem) or (len(jsons) == 1 and not (lists or maps or texts))
-        if must_be_results or (b'"image_id"' in data and b'"score"' in data) or data.strip() == b"[]":
+        looks_like_results = b'"image_id"' in data and b'"score"' in data
+        if must_be_results or looks_like_results or (not maps and data.strip() == b"[]"):
             files[name] = coco.decode_results(data, source.where(name))
     # The leaderboard takes any text file that begins with a frame's name for its list.
     if not (lists or files or maps) and any(name.lower().endswith(".png") for name in source.names):
         lists, texts = texts, []
-    return Submission(source, lists, files, maps, texts + [name for name in jsons if name not in files])
+    return Submission(source, lists, files, maps, texts + labels + [name for name in jsons if name not in files])
 
 
 def read_labels(source: Source) -> Labels:
@@ -77,16 +79,17 @@ def read_labels(source: Source) -> Labels:
     # Cityscapes and Lost&Found have a file of polygons beside each label.
     jsons = [name for name in source.names if names.JSON.search(name) and not name.endswith("_polygons.json")]
     coco.check_total_size(source, jsons)
-    files = {}
+    files, unread = {}, [name for name in source.names if name not in pngs and _LIKE_A_LABEL.search(name)]
     for name in jsons:
         data = coco.read_json(source, name)
-        if source.is_single or names.BOX_LABEL.search(name) or b'"annotations"' in data:
+        has_annotations = b'"annotations"' in data
+        if source.is_single or names.BOX_LABEL.search(name) or (has_annotations and b'"images"' in data):
             files[name] = coco.decode_labels(data, source.where(name))
+        elif has_annotations:
+            unread.append(name)
     if not pngs and not files:
         raise FileError(f"{source.path}: holds no label ({names.LABEL_NAMES}).")
-    return Labels(
-        source, pngs, files, [name for name in source.names if name not in pngs and _LIKE_A_LABEL.search(name)]
-    )
+    return Labels(source, pngs, files, unread)
 
 
 def pair_files(
@@ -94,7 +97,7 @@ def pair_files(
 ) -> list[Pair]:
     """Pair the frames of these `files` of a submission with labels of these `kinds`, of which the first is the best."""
     notes.add("Not read, as they hold no results: {}.", submission.unread)
-    notes.add("Not read, as they are not named like labels: {}.", labels.unread)
+    notes.add("Not read, as they are no labels of a known kind: {}.", labels.unread)
     submitted_parts = {part for name in submission.source.names for part in names.set_parts(name)}
     labelled, label_sets = _label_entries(labels, kinds, submitted_parts, notes)
     # A data set whose folder has masks or text is submitted, whatever became of its lists.

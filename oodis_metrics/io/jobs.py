@@ -58,7 +58,7 @@ def plan(
     options = options_of(task, protocol)
     files = _files_of(task, submission)
     others = {*submission.mask_lists, *submission.coco_files, *submission.score_maps} - set(files)
-    notes.add(f"Not scored, as the task is {task} of the submitted instances: {{}}.", others)
+    notes.add(f"Not scored, as other files hold the results for {task}: {{}}.", others)
     pairs = pair_files(submission, files, labels, LABEL_KINDS[task], notes)
     _check_unmentioned(submission, pairs, files, task, notes)
     _note_unlisted_masks(submission, pairs, notes)
@@ -133,12 +133,12 @@ def _check_unmentioned(submission: Submission, pairs: list[Pair], files: list[st
 
 
 def _note_unlisted_masks(submission: Submission, pairs: list[Pair], notes: Notes) -> None:
-    """Note the PNGs beside the scored lists that none of them names, but for those of frames without labels."""
+    """Note the PNGs beside the scored lists and masks that no list names, but for those of frames without labels."""
     source = submission.source
     scored = {pair.prediction.file for pair in pairs if pair.prediction} - submission.coco_files.keys()
-    folders = {name.rpartition("/")[0] for name in scored}
     skipped = {names.TEXT.sub("", name) for name in submission.mask_lists if name not in scored}
     listed = {mask for name in scored for mask in read_mask_list(source, name)}
+    folders = {name.rpartition("/")[0] for name in scored | listed}
     unlisted = [
         name
         for name in source.names
