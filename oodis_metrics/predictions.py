@@ -29,7 +29,7 @@ InstanceScore = Literal["mean", "max"]
 """How an instance's score follows from those of its pixels."""
 
 # On a device, so many pixels are enlarged at once.
-_PIXELS_AT_ONCE = 1 << 23
+_PIXELS_AT_ONCE = 1 << 22
 
 
 def from_score_map(

@@ -76,6 +76,9 @@ class HeldFrames:
         copy._places, copy._spool = dict(self._places), self._spool
         return copy
 
+    def length(self, ticket: int) -> int:
+        return self._places[ticket].length
+
     def contents(self) -> Iterator[bytes]:
         return map(self.__getitem__, list(self._places))
 

@@ -13,6 +13,7 @@ import numpy as np
 from oodis_metrics.geometry.components import components
 from oodis_metrics.geometry.pixels import from_plane
 from oodis_metrics.geometry.regions import Regions, areas, overlaps, row_of_words, select, without
+from oodis_metrics.geometry.threads import spread
 from oodis_metrics.guards import named
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.inputs.score_maps import on_host
@@ -76,12 +77,15 @@ def at_found_thresholds(
     found = found_thresholds(run)
     tickets, names = run.ticket.tolist(), [name for name, _ in run.keys]
     due, ours = due_rows(run, found), []
+
+    def measured(row: int) -> ComponentRecords:
+        # The row stands in for the image id, which frames need not have.
+        frame = _from_bytes(held[tickets[row]], (names[row], row))
+        return _measured(frame, found[names[row]], options.floors_of(names[row]))
+
     try:
-        for row in due:
-            if tickets[row] in held:
-                # The row stands in for the image id, which frames need not have.
-                frame = _from_bytes(held[tickets[row]], (names[row], row))
-                ours.append(_measured(frame, found[names[row]], options.floors_of(names[row])))
+        rows = [row for row in due if tickets[row] in held]
+        ours = spread(measured, rows, sum(held.length(tickets[row]) for row in rows))
     finally:
         # A rank that fails must not leave the others waiting.
         shared = share(ComponentRecords.join(ours))

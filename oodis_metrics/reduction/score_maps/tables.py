@@ -17,6 +17,8 @@ from oodis_metrics.reduction.score_maps.frames import MapFrame, reduce_frames
 from oodis_metrics.reduction.score_maps.sorting import SortedScores, sorted_classes
 from oodis_metrics.scoring.pixel_counts import RECALL_OF_FPR
 
+# At 14 bytes a row, a frame stays under 256 KiB.
+_MOST_ROWS = 18_600
 # A class with no more distinct scores than this keeps them all.
 _MOST_KEPT_WHOLE = 8192
 # In a larger frame, the pixels between two rows might not fit the 16 bits of their column.
@@ -36,42 +38,60 @@ def pixel_records(preds: Predictions, target: Targets, dataset: str | None, opti
 
 
 def _exact_tables(frame: MapFrame) -> tuple[ScoreTable, ScoreTable]:
-    """At most 18,010 rows of 14 bytes. They are closest together where an error would move a score most."""
+    """The scores at chosen ranks, with exact counts. The ranks are closest where an error would move a score most."""
     height, width = frame.scores.shape
     if height * width > _MOST_PIXELS:
         raise ValueError(f"{frame.where} is {height} x {width}, which is over 2**27 pixels. Give it in tiles.")
     anomalies, inliers = sorted_classes(frame)
     # Both classes keep the scores around the frame's own point of 95% recall, so one frame's FPR95 is exact.
-    anomaly_pins: Any = []
-    inlier_pins: Any = []
-    if len(anomalies):
-        anomaly_pins = (int((1 - RECALL_OF_FPR) * len(anomalies)) + np.arange(-1, 2)).clip(0, len(anomalies) - 1)
-        inlier_pins = (inliers.position(anomalies.at(anomaly_pins), "left") - [[0], [1]]).ravel()
-    return (
-        _table(anomalies, np.append(_anomaly_ranks(len(anomalies)), anomaly_pins)),
-        _table(inliers, np.append(_inlier_ranks(len(inliers)), inlier_pins)),
-    )
+    recalled = (1 - RECALL_OF_FPR) * len(anomalies) + np.arange(-2, 3)
+    # Where inliers part one group of anomalies from the next, the best F1 lies right at the group's end.
+    milestones = len(inliers) - np.geomspace(1, 1 + len(inliers), 200)
+    anomaly_ranks = [_anomaly_ranks(len(anomalies)), recalled, _ranks_around(anomalies, inliers, milestones)]
+    anomaly_table = _table(anomalies, np.concatenate(anomaly_ranks))
+
+    inlier_ranks = [np.linspace(0, len(inliers), 3600), milestones, _ranks_around(inliers, anomalies, recalled)]
+    room = min(_MOST_ROWS - len(anomaly_table.score) - sum(map(len, inlier_ranks)), 10_000)
+    highest = len(inliers) - 1 - _false_alarm_counts(len(anomalies), room)
+    return anomaly_table, _table(inliers, np.concatenate([*inlier_ranks, highest]))
 
 
 def _anomaly_ranks(count: int) -> Floats:
     """FPR95 hangs on the lowest tenth of the anomaly's scores, and precision changes fastest among the highest."""
     tenth = count / 10
-    highest = count - np.geomspace(1, 1 + count / 100, 300)
-    return np.concatenate([np.linspace(0, tenth, 3000), np.linspace(tenth, count, 5400), highest])
+    highest = count - np.geomspace(1, 1 + count / 100, 200)
+    return np.concatenate([np.linspace(0, tenth, 2800), np.linspace(tenth, count, 5400), highest])
 
 
-def _inlier_ranks(count: int) -> Floats:
-    """Precision hangs on the relative error of the false alarms, so the steps grow from the highest score down."""
-    tenth = max(count / 10, 500)
-    return count - np.concatenate([np.arange(1, 501), np.geomspace(500, tenth, 3400), np.linspace(tenth, count, 5400)])
+def _false_alarm_counts(anomalies: int, rows: int) -> Floats:
+    """So many ranks from the highest inlier down.
+
+    An error of one false alarm weighs as 1 / (anomalies + false alarms), and that of a step grows as its square root.
+    So the steps are `((anomalies + rank) / scale) ** 2`, and 1 as long as that is less.
+    """
+    single = max(0, (rows - anomalies) // 2)
+    offset = anomalies + single
+    return np.append(np.arange(single), single - offset + offset / np.linspace(1, 0, rows - single, endpoint=False))
+
+
+def _ranks_around(scores: SortedScores, others: SortedScores, their_ranks: Floats) -> NDArray[Any]:
+    """The ranks of the scores just below and just above some of the other class."""
+    if not (len(scores) and len(others)):
+        return np.empty(0)
+    above = scores.position(others.at(_within(others, their_ranks)), "left")
+    return np.append(above - 1, above)
+
+
+def _within(scores: SortedScores, ranks: Floats) -> Ints:
+    return ranks.round().astype(np.int64).clip(0, len(scores) - 1)
 
 
 def _table(scores: SortedScores, ranks: Floats) -> ScoreTable:
     if not len(scores):
         return NO_SCORES
-    kept = scores.distinct(_MOST_KEPT_WHOLE)
-    if kept is None:
-        kept = np.unique(scores.at(ranks.round().astype(np.int64).clip(0, len(scores) - 1)))
+    kept = np.unique(scores.at(_within(scores, ranks)))
+    if len(kept) <= _MOST_KEPT_WHOLE and (every := scores.distinct(_MOST_KEPT_WHOLE)) is not None:
+        kept = every
     firsts, ends = scores.position(kept, "left"), scores.position(kept, "right")
     # Adding 0 turns -0.0 into 0.0, which different sorts put in different places.
     return ScoreTable(kept.astype(np.float64) + 0.0, ends - firsts, np.append(firsts[1:], len(scores)) - ends)
