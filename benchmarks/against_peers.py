@@ -1,5 +1,8 @@
 """Masks, RLE and boxes beside the other evaluators."""
 
+import subprocess
+import sys
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 
@@ -27,61 +30,86 @@ def _torchmetrics(batches, iou_type):
     }
 
 
-def _row(name, frames, ours, peers, reference, floor=None):
+def _row(name, frames, ours, peers, reference):
     """Our time per frame, and each peer's over ours. Every peer must give our AP under the COCO rules."""
     runs = _installed(peers)
-    times, results = race({"ours": ours, **({"floor": floor} if floor else {}), **runs})
+    times, results = race({"ours": ours, **runs})
     for peer in runs:
         # MeanAveragePrecision converts boxes and returns results in float32.
         if abs(results[peer] - reference) > (1e-5 if peer.startswith("Mean") else 1e-12):
             raise AssertionError(f"{name}: {peer} gives AP {results[peer]}, and we give {reference}")
-    over_floor = [ratio(times["ours"], times["floor"])] if floor else []
     others = [ratio(times[peer], times["ours"]) if peer in runs else "not run" for peer in peers]
-    return [name, ms(times["ours"] / frames), *over_floor, *others], list(peers)
+    return [name, ms(times["ours"] / frames), *others], list(peers)
 
 
-def _print(title, columns, rows):
-    table(title, ["Work", "Ours, a frame", *columns, *rows[0][1]], [row for row, _ in rows])
+def _print(title, rows):
+    table(title, ["Work", "Ours, a frame", *rows[0][1]], [row for row, _ in rows])
+
+
+MASK_WORK = [
+    (100, FULL, 1),
+    (20, (1080, 1920), 1),
+    (50, (1001, 2003), 4),
+    (50, (717, 1275), 4),
+    (5, FULL, 4),
+    (50, (375, 1242), 8),
+    (10, (256, 512), 8),
+]
+
+
+@contextmanager
+def _one_thread():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@contextmanager
+def _busy_cores():
+    """Two processes that stand for the workers of a data loader."""
+    processes = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    try:
+        yield
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
 
 
 def masks(device):
+    """Beside the fastest peer: hotcoco on transposed masks."""
+
+    def row(count, size, batch, frames=64):
+        batches = in_batches(*workloads.dense(count, size, frames, device=device), batch)
+        runs = {"ours": partial(contenders.ours, batches), "peer": partial(contenders.hotcoco_masks, batches, True)}
+        times, results = race(runs | {"floor": partial(contenders.one_read, batches)})
+        if abs(results["peer"] - contenders.ours(batches, protocol="coco")) > 1e-12:
+            raise AssertionError(f"hotcoco gives another AP on {count} masks at {size}")
+        cells = [ms(times["ours"] / frames), ratio(times["ours"], times["floor"]), ratio(times["peer"], times["ours"])]
+        for condition in (_one_thread, _busy_cores):
+            with condition():
+                times, _ = race(runs)
+            cells.append(ratio(times["peer"], times["ours"]))
+        return f"{count} at {size[0]}x{size[1]}, batches of {batch}", *cells
+
+    header = ["Work", "Ours, a frame", "Ours / one read", "hotcoco, transposed", "On one thread", "Beside busy cores"]
+    table("Dense masks with void", header, (row(*work) for work in MASK_WORK))
+
+
+def other_peers(device):
     rows = []
-    for count, size in ((100, FULL), (20, (1080, 1920)), (50, (1001, 2003)), (10, (256, 512))):
+    for count, size in ((100, FULL), (10, (256, 512))):
         batches = in_batches(*workloads.dense(count, size, device=device), 2)
         labelled = contenders.labelled(batches)
         peers = {
-            "hotcoco, transposed": (["hotcoco"], partial(contenders.hotcoco_masks, batches, transposed=True)),
             "hotcoco": (["hotcoco"], partial(contenders.hotcoco_masks, batches)),
             **({"vernier": (["vernier"], partial(contenders.vernier, labelled, "segm"))} if device == "cpu" else {}),
             **_torchmetrics(labelled, "segm"),
         }
-        reference, floor = contenders.ours(batches, protocol="coco"), partial(contenders.one_read, batches)
-        rows.append(
-            _row(
-                f"{count} at {size[0]}x{size[1]}",
-                16,
-                partial(contenders.ours, batches),
-                peers,
-                reference,
-                floor,
-            )
-        )
-    _print("Dense masks with void", ["Ours / one read"], rows)
-
-
-def batch_sizes(device):
-    sizes = (1, 2, 8)
-
-    def rows():
-        for count, size in ((20, (1080, 1920)), (50, (1001, 2003)), (30, (720, 1280)), (50, (375, 1242)), (5, FULL)):
-            frames, ratios = workloads.dense(count, size, device=device), []
-            for given in (in_batches(*frames, each) for each in sizes):
-                peer = partial(contenders.hotcoco_masks, given, transposed=True)
-                times, _ = race({"ours": partial(contenders.ours, given), "peer": peer})
-                ratios.append(ratio(times["peer"], times["ours"]))
-            yield f"{count} at {size[0]}x{size[1]}", *ratios
-
-    table("hotcoco, transposed, by batch size", ["Work", *(f"Batches of {each}" for each in sizes)], rows())
+        ours, reference = partial(contenders.ours, batches), contenders.ours(batches, protocol="coco")
+        rows.append(_row(f"{count} at {size[0]}x{size[1]}", 16, ours, peers, reference))
+    _print("Dense masks, beside the other peers", rows)
 
 
 def forms(device):
@@ -91,10 +119,18 @@ def forms(device):
     def masks_as(change):
         return {"convert": lambda pred, _: pred.update(masks=change(pred["masks"]))}
 
+    def as_map(pred, _):
+        masks = pred.pop("masks")
+        pred["instance_map"] = torch.zeros_like(masks[0], dtype=torch.int32)
+        for number, mask in enumerate(masks, start=1):
+            pred["instance_map"][mask] = number
+
     variants = {
         "Target as int32 `instance_map`": target_as("instance_map", torch.int32),
         "Target as int64 `instance_map`": target_as("instance_map", torch.int64),
         "Target as uint16 `cityscapes_ids`": target_as("cityscapes_ids", torch.uint16),
+        "Target as uint8 `semantic_map`": target_as("semantic_map", torch.uint8),
+        "Predictions as an int32 `instance_map`": {"convert": as_map},
         "uint8 masks of 0 and 255": masks_as(lambda masks: masks.byte() * 255),
         "float32 masks (4x the bytes)": masks_as(torch.Tensor.float),
         "Masks that fill the frame": masks_as(torch.ones_like),
@@ -126,20 +162,19 @@ def rle(_):
         }
         ours = partial(contenders.ours, batches, protocol="coco")
         rows.append(_row(f"{count} at {size[0]}x{size[1]}", 64, ours, peers, ours()))
-    _print("RLE masks with void", [], rows)
+    _print("RLE masks with void", rows)
 
 
 def boxes(device):
     rows = []
-    for frames, count, batch in ((787, 100, 8), (7870, 100, 8), (787, 10, 1)):
+    for frames, count, batch in ((787, 100, 8), (787, 100, 1), (787, 10, 1)):
         batches = in_batches(*workloads.boxes(frames, count, device), batch)
         labelled = contenders.labelled(batches)
         peers = {
             "hotcoco": (["hotcoco"], partial(contenders.hotcoco_boxes, batches)),
-            "hotcoco, default area ranges": (["hotcoco"], partial(contenders.hotcoco_boxes, batches, by_size=True)),
             "vernier": (["vernier"], partial(contenders.vernier, labelled, "bbox")),
             **_torchmetrics(labelled, "bbox"),
         }
         ours = partial(contenders.ours, batches, iou_type="bbox")
         rows.append(_row(f"{frames:,} frames of {count}, batches of {batch}", frames, ours, peers, ours()))
-    _print("Boxes", [], rows)
+    _print("Boxes", rows)

@@ -29,13 +29,12 @@ def _regions(frame):
     return [*frame["masks"], frame["ignore"]], [0] * len(frame["masks"]) + [1]
 
 
-def _hotcoco(iou_type, feed, by_size=False):
+def _hotcoco(iou_type, feed):
     """With one area range in place of the default four, since we time no scores by size either."""
     import hotcoco
 
     params = hotcoco.Params(iou_type)
-    if not by_size:
-        params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
+    params.area_rng, params.area_rng_lbl = params.area_rng[:1], params.area_rng_lbl[:1]
     stream = hotcoco.StreamingEval([{"id": 1, "name": "anomaly"}], iou_type=iou_type, params=params)
     feed(stream)
     run = stream.finalize()
@@ -77,7 +76,7 @@ def _on_host(masks):
     return masks.numpy()
 
 
-def hotcoco_boxes(batches, by_size=False):
+def hotcoco_boxes(batches):
     def feed(stream):
         for preds, target in batches:
             ids = [frame["image_id"] for frame in target]
@@ -100,7 +99,7 @@ def hotcoco_boxes(batches, by_size=False):
             ]
             stream.update([{"id": image} for image in ids], objects, rows)
 
-    return _hotcoco("bbox", feed, by_size)
+    return _hotcoco("bbox", feed)
 
 
 def labelled(batches, stack=torch.stack):

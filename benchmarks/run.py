@@ -9,7 +9,7 @@ import torch
 
 SECTIONS = {
     "masks": "against_peers",
-    "batch_sizes": "against_peers",
+    "other_peers": "against_peers",
     "forms": "against_peers",
     "rle": "against_peers",
     "boxes": "against_peers",
@@ -20,7 +20,7 @@ SECTIONS = {
     "results": "results",
     "files": "files",
 }
-PACKAGES = ("torch", "numpy", "torchmetrics", "hotcoco", "vernier", "pycocotools", "faster-coco-eval")
+PACKAGES = ("torch", "numpy", "numba", "torchmetrics", "hotcoco", "vernier", "pycocotools", "faster-coco-eval")
 
 
 def main():

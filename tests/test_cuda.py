@@ -44,6 +44,24 @@ def test_full_frames_with_label_maps_and_mixed_devices(size, options):
         assert cases.bits(cases.score(*frames, **options)) == expected
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int64])
+def test_semantic_targets_and_predicted_maps(dtype):
+    scene = synthetic.scene(0, (1001, 2003))
+    ids = scene.target()["instance_map"] % 255
+    preds = [{"instance_map": ids.roll(3, 1).to(dtype), "scores": torch.linspace(0, 1, int(ids.max()))}]
+    target = changed([scene.target("semantic_map")], "semantic_map", lambda label: label.to(dtype))
+    assert cases.bits(cases.score(on_gpu(preds), on_gpu(target))) == cases.bits(cases.score(preds, target))
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float16])
+def test_a_mask_with_several_values_is_refused(dtype):
+    preds, target = synthetic.batch(1)
+    masks = preds[0]["masks"].to(dtype)
+    masks[0, 0, :2] = torch.tensor([1, 2])
+    with pytest.raises(ValueError, match=r"one value besides 0|only 0 and 1"):
+        cases.score(on_gpu([preds[0] | {"masks": masks}]), target)
+
+
 def test_boxes_deterministic_mode_and_the_results_device():
     preds, target = cases.coco_frames(1, "boxes", ignore=True)
     masks = synthetic.batch(2)
@@ -61,9 +79,10 @@ def test_boxes_deterministic_mode_and_the_results_device():
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float32])
 @pytest.mark.parametrize("form", ["masks", "instance_map"])
-def test_synchronisations_and_scratch_do_not_grow_with_the_masks(dtype, form):
+def test_synchronisations_are_few_and_scratch_is_bounded(dtype, form):
+    """Up to 128 masks of this size are packed together."""
     synchronisations = []
-    for count in (30, 300):
+    for count in (30, 120, 300):
         scene = synthetic.scene(0, (1024, 2048), predictions=count)
         preds, target = (
             changed(on_gpu([scene.prediction()]), "masks", lambda m: m.to(dtype)),
@@ -78,7 +97,7 @@ def test_synchronisations_and_scratch_do_not_grow_with_the_masks(dtype, form):
             torch.cuda.set_sync_debug_mode("default")
         synchronisations.append(sum("called a synchronizing" in str(each.message) for each in caught))
         assert torch.cuda.max_memory_allocated() - before < 256 << 20
-    assert 0 < synchronisations[0] == synchronisations[1] < 20
+    assert 0 < synchronisations[0] == synchronisations[1] <= synchronisations[2] < 20
 
 
 def test_a_one_rank_nccl_group(tmp_path):

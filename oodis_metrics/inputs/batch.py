@@ -81,8 +81,8 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
             check_void_key(item, target_side.where(index))
     if options.anomaly_labels is None and (pred_side.entries or target_side.entries):
         _check_one_label([side for side in (pred_side, target_side) if "labels" in side.entries])
-    name = None if dataset is None else _dataset(dataset, "`dataset`")
-    names = _own_datasets(target_side, name) if "dataset" in target_side.keys else repeat(name)
+    dataset = None if dataset is None else _dataset(dataset, "`dataset`")
+    names = _own_datasets(target_side, dataset) if "dataset" in target_side.keys else repeat(dataset)
     return Batch(pred_side, target_side, list(zip(names, ids)), options)  # noqa: B905
 
 
