@@ -59,7 +59,7 @@ def oodis_instance_ap(
         ValueError: If an option or an input has a wrong value.
         TypeError: If an input has a wrong type.
 
-    Example:
+    Examples:
         >>> import torch
         >>> preds = [{"boxes": torch.tensor([[0.0, 0.0, 10.0, 8.2]]), "scores": torch.tensor([0.9])}]
         >>> target = [{"boxes": torch.tensor([[0.0, 0.0, 10.0, 10.0]])}]
@@ -113,7 +113,7 @@ def anomaly_pixel_ap(
         ValueError: If an option or an input has a wrong value.
         TypeError: If an input has a wrong type.
 
-    Example:
+    Examples:
         >>> import torch
         >>> preds = [{"score_map": torch.tensor([[4.0, 2.5, 1.0, -3.0]])}]
         >>> target = [{"semantic_map": torch.tensor([[1, 0, 1, 0]])}]
@@ -165,7 +165,7 @@ def anomaly_component_f1(
         ValueError: If an option or an input has a wrong value.
         TypeError: If an input has a wrong type.
 
-    Example:
+    Examples:
         >>> import torch
         >>> label = torch.zeros(40, 40, dtype=torch.uint8)
         >>> label[:10, :10] = 1

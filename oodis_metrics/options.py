@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from numbers import Integral, Real
-from typing import Any, ClassVar, Literal, TypeGuard, TypeVar, get_args
+from typing import Any, ClassVar, Literal, TypedDict, TypeGuard, TypeVar, get_args
 
 from oodis_metrics.protocols import PROTOCOLS, Protocol
 
@@ -75,6 +75,21 @@ class InstanceOptions(Options):
             raise ValueError(f"`iou` must be a number in (0, 1], but is {iou!r}.")
         known = (*self.iou_thresholds, *self.rules.thresholds)
         return next((threshold for threshold in known if abs(threshold - iou) < 1e-9), float(iou))
+
+
+class InstanceKeywords(TypedDict, total=False):
+    """The options of `OoDISInstanceAP`, for the functions that hand them on."""
+
+    iou_type: IouType
+    protocol: ProtocolName | None
+    box_format: BoxFormat
+    iou_thresholds: Iterable[float] | None
+    max_detection_thresholds: Iterable[int] | None
+    min_area: float | None
+    anomaly_labels: int | Iterable[int] | None
+    ignore_index: int | None
+    dataset_weights: Mapping[str, float] | None
+    deduplicate: bool
 
 
 def differences(ours: Mapping[str, Any], theirs: Mapping[str, Any], names: Iterable[str]) -> str:

@@ -56,7 +56,7 @@ def from_score_map(
         ValueError: If the map has a wrong shape or is not finite, or an option has a wrong value.
         TypeError: If the map is not a tensor or an array of real numbers.
 
-    Example:
+    Examples:
         >>> import torch
         >>> score_map = torch.tensor([[0.75, 0.0, 0.0, 1.0], [0.0, 1.0, 0.0, 0.0]])
         >>> pred = from_score_map(score_map, threshold=0.5, min_area=1)
@@ -130,7 +130,7 @@ def from_queries(
         ValueError: If a shape or a size is wrong, or a logit is not finite.
         TypeError: If the logits are not a tensor or an array of real numbers.
 
-    Example:
+    Examples:
         >>> import torch
         >>> logits = torch.tensor([[[5.0, -5.0], [-5.0, -5.0]]])
         >>> from_queries(logits, torch.tensor([0.9]), size=(2, 4))["masks"].int().tolist()

@@ -187,7 +187,7 @@ def batch(
     Returns:
         `preds` and `target`.
 
-    Example:
+    Examples:
         >>> preds, target = batch(2, predictions=5)
         >>> preds[0]["masks"].shape, list(target[0])
         (torch.Size([5, 128, 256]), ['instance_map', 'image_id'])
@@ -209,7 +209,7 @@ def map_batch(frames: int, seed: int = 0, **options: Any) -> tuple[list[dict[str
     Returns:
         `preds`, each with a `score_map`, and `target`, each with a `semantic_map`.
 
-    Example:
+    Examples:
         >>> preds, target = map_batch(2)
         >>> preds[0]["score_map"].shape, target[0]["semantic_map"].unique().tolist()
         (torch.Size([128, 256]), [0, 1, 255])

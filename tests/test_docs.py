@@ -34,9 +34,10 @@ def test_the_code_of_a_page(page, run, tmp_path, monkeypatch):
 
     if page.name == "README.md":
         model, scene = namespace["Model"](), synthetic.scene(0)
-        model.forward = lambda images: [scene.prediction()]
-        namespace["trainer"].validate(model, iter([(scene.image()[None], [scene.target()])]), verbose=False)
-        assert namespace["trainer"].callback_metrics["val/fishyscapes/frames"] == 1
+        model.forward = lambda images: scene.score_map()[None].sigmoid()
+        batch = scene.image()[None], scene.target("semantic_map")["semantic_map"][None], ["a.png"]
+        (logged,) = namespace["trainer"].validate(model, iter([batch]), verbose=False)
+        assert logged["val/roadobstacle/frames"] == 1 and {"val/ap", "val/pixel_ap", "val/siou"} < set(logged)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -126,7 +126,7 @@ class Evaluation:
         Raises:
             TypeError: If `keep` is no function of two arguments.
 
-        Example:
+        Examples:
             >>> from oodis_metrics import OoDISInstanceAP, synthetic
             >>> metric = OoDISInstanceAP()
             >>> metric.update(*synthetic.batch(10), dataset="roadanomaly")

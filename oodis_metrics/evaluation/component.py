@@ -23,7 +23,7 @@ class ComponentEvaluation(Evaluation):
     It holds the components at each data set's threshold. Subsets and the resamples behind a confidence interval keep
     that threshold, also where it was found from the whole run.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import AnomalyComponentF1, synthetic
         >>> metric = AnomalyComponentF1(track="obstacle")
         >>> metric.update(*synthetic.map_batch(8))

@@ -16,7 +16,7 @@ class InstanceEvaluation(Evaluation):
     Every method takes `dataset` to look at one data set. Without it, AP and AR are the weighted means of the
     benchmark, while counts and curves pool the frames of all data sets.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import OoDISInstanceAP, synthetic
         >>> metric = OoDISInstanceAP()
         >>> metric.update(*synthetic.batch(20))

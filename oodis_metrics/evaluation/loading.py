@@ -59,7 +59,7 @@ def load(path: FilePath, task: Task | None = None) -> Any:
         TypeError: If `path` is no path.
         OSError: If the file cannot be read.
 
-    Example:
+    Examples:
         >>> import oodis_metrics, tempfile
         >>> metric = oodis_metrics.OoDISInstanceAP()
         >>> metric.update(*oodis_metrics.synthetic.batch(4))

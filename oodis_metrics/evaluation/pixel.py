@@ -17,7 +17,7 @@ class PixelEvaluation(Evaluation):
 
     Without a `dataset`, scores are weighted means, while the curve and the operating point pool all pixels.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import AnomalyPixelAP, synthetic
         >>> metric = AnomalyPixelAP()
         >>> metric.update(*synthetic.map_batch(8))

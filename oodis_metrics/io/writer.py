@@ -46,7 +46,7 @@ class SubmissionWriter:
         ValueError: If an option is not valid, or if the block ends without any frame.
         OSError: If the zip cannot be written. An earlier one then stays as it was.
 
-    Example:
+    Examples:
         >>> import pathlib, tempfile, zipfile
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     path = pathlib.Path(folder, "boxes.zip")
@@ -116,7 +116,14 @@ class SubmissionWriter:
         self.add_encoded(encode_frame(dataset, image_name, pred, self.options))
 
     def add_encoded(self, frame: EncodedFrame) -> None:
-        """Add a frame that `encode_frame` prepared, perhaps in another process."""
+        """Add a frame that `encode_frame` prepared, perhaps in another process.
+
+        Args:
+            frame: The result of `encode_frame`, for this writer's options.
+
+        Raises:
+            ValueError: If a frame of this name was added before.
+        """
         archive = self._open_archive()
         if (frame.dataset, frame.image_id) in self._frames:
             raise ValueError(f"Frame {frame.image_id!r} of {frame.dataset} was added twice. Add each frame once.")

@@ -65,7 +65,7 @@ class OoDISCallback(trainers.Callback):
         ValueError: If an option has a wrong value.
         TypeError: If `images` is not a function.
 
-    Example:
+    Examples:
         >>> callback = OoDISCallback(images=lambda batch: batch[0], save="best")
         >>> callback.saved
         {}

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+
+from typing_extensions import Unpack
 
 from oodis_metrics.evaluation.component import ComponentEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.map_options import ComponentOptions, Track, component_options
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.components import ComponentRecords
 from oodis_metrics.reduction.score_maps.components import at_found_thresholds, component_records, due_rows
@@ -35,12 +37,12 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
         ignore_index: The value of void in a `semantic_map` or `instance_map`, or None.
         dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
         deduplicate: Whether a frame that several ranks saw counts once. It needs each target's `image_id`.
-        **kwargs: The keywords of `torchmetrics.Metric`.
+        **kwargs: The keywords of `torchmetrics.Metric`, which `MetricKeywords` lists.
 
     Raises:
         ValueError: If an option is unknown or has a wrong value.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from oodis_metrics import AnomalyComponentF1
         >>> label, score_map = torch.zeros(40, 40, dtype=torch.uint8), torch.zeros(40, 40)
@@ -63,7 +65,7 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
         ignore_index: int | None = 255,
         dataset_weights: Mapping[str, float] | None = None,
         deduplicate: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[MetricKeywords],
     ) -> None:
         options = component_options(
             track,
@@ -91,7 +93,11 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
         return tickets
 
     def extra_repr(self) -> str:
-        """The options that decide which pixels and components count, for `repr`."""
+        """Describe the metric in its `repr`.
+
+        Returns:
+            The options that decide which pixels and components count.
+        """
         given = {"track": self.options.track, "threshold": self.options.threshold}
         return ", ".join(f"{name}={dict(each) if isinstance(each, tuple) else each!r}" for name, each in given.items())
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+
+from typing_extensions import Unpack
 
 from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.options import BoxFormat, InstanceOptions, IouType, ProtocolName, instance_options
 from oodis_metrics.records.instances import InstanceRecords
@@ -35,12 +37,12 @@ class OoDISInstanceAP(FrameMetric[InstanceOptions, InstanceRecords, InstanceEval
         ignore_index: The value of void in an `instance_map` or `semantic_map`, or None.
         dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
         deduplicate: Whether a frame that several ranks saw counts once. It needs each target's `image_id`.
-        **kwargs: The keywords of `torchmetrics.Metric`.
+        **kwargs: The keywords of `torchmetrics.Metric`, which `MetricKeywords` lists.
 
     Raises:
         ValueError: If an option is unknown or has a wrong value.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import OoDISInstanceAP, synthetic
         >>> preds, target = synthetic.batch(8)
         >>> metric = OoDISInstanceAP()
@@ -65,7 +67,7 @@ class OoDISInstanceAP(FrameMetric[InstanceOptions, InstanceRecords, InstanceEval
         ignore_index: int | None = 255,
         dataset_weights: Mapping[str, float] | None = None,
         deduplicate: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[MetricKeywords],
     ) -> None:
         options = instance_options(
             iou_type,
@@ -85,7 +87,11 @@ class OoDISInstanceAP(FrameMetric[InstanceOptions, InstanceRecords, InstanceEval
         return checked_frames(preds, target, dataset, self.options)
 
     def extra_repr(self) -> str:
-        """The two options that decide which rules apply, for `repr`."""
+        """Describe the metric in its `repr`.
+
+        Returns:
+            The two options that decide which rules apply.
+        """
         return f"iou_type={self.options.iou_type!r}, protocol={self.options.protocol!r}"
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+
+from typing_extensions import Unpack
 
 from oodis_metrics.evaluation.pixel import PixelEvaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.map_options import PixelOptions, PixelProtocol, pixel_options
 from oodis_metrics.metrics.base import FrameMetric
+from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.pixels import PixelRecords
 from oodis_metrics.reduction.score_maps import pixel_records
@@ -33,12 +35,12 @@ class AnomalyPixelAP(FrameMetric[PixelOptions, PixelRecords, PixelEvaluation]):
         ignore_index: The value of void in a `semantic_map` or `instance_map`, or None.
         dataset_weights: Each data set's weight in the overall scores; by default its number of frames.
         deduplicate: Whether a frame that several ranks saw counts once. It needs each target's `image_id`.
-        **kwargs: The keywords of `torchmetrics.Metric`.
+        **kwargs: The keywords of `torchmetrics.Metric`, which `MetricKeywords` lists.
 
     Raises:
         ValueError: If an option is unknown or has a wrong value.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from oodis_metrics import AnomalyPixelAP
         >>> preds = [{"score_map": torch.tensor([[4.0, 2.5, 1.0], [-3.0, -7.0, 9.0]])}]
@@ -58,7 +60,7 @@ class AnomalyPixelAP(FrameMetric[PixelOptions, PixelRecords, PixelEvaluation]):
         ignore_index: int | None = 255,
         dataset_weights: Mapping[str, float] | None = None,
         deduplicate: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[MetricKeywords],
     ) -> None:
         options = pixel_options(
             protocol,
@@ -73,7 +75,11 @@ class AnomalyPixelAP(FrameMetric[PixelOptions, PixelRecords, PixelEvaluation]):
         return pixel_records(preds, target, dataset, self.options)
 
     def extra_repr(self) -> str:
-        """The option that decides which rules apply, for `repr`."""
+        """Describe the metric in its `repr`.
+
+        Returns:
+            The option that decides which rules apply.
+        """
         return f"protocol={self.options.protocol!r}"
 
 

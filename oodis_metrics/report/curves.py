@@ -55,7 +55,7 @@ def plot_curves(
         TypeError: If `evaluation` or `ax` has a wrong type, or the evaluations are of different metrics.
         ValueError: If `iou` is out of range, or there is no such data set.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import OoDISInstanceAP, synthetic
         >>> metric = OoDISInstanceAP()
         >>> metric.update(*synthetic.batch(8))

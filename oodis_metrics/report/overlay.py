@@ -14,9 +14,10 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
+from typing_extensions import Unpack
 
 from oodis_metrics.arrays import Floats
-from oodis_metrics.options import instance_options
+from oodis_metrics.options import InstanceKeywords, instance_options
 from oodis_metrics.records.table import FrameKey
 from oodis_metrics.report.outlines import FrameView, Outline, view_frame
 from oodis_metrics.report.style import COMPACT, SKY, VERMILION, WIDE, YELLOW, new_figure, panels, plain
@@ -50,7 +51,7 @@ def plot_frame(
     min_score: float | None = None,
     size: tuple[int, int] | None = None,
     ax: Axes | None = None,
-    **options: Any,
+    **options: Unpack[InstanceKeywords],
 ) -> Figure:
     """Draw one frame's hits, false alarms, misses and dropped predictions, with their scores and IoUs.
 
@@ -73,7 +74,7 @@ def plot_frame(
             wrong value.
         TypeError: If an argument has a wrong type.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import synthetic
         >>> scene = synthetic.scene(0)
         >>> figure = plot_frame(scene.prediction(), scene.target(), scene.image(), min_score=0.3)

@@ -69,7 +69,7 @@ def results_table(
         ValueError: If the methods differ in their frames, ground truth or rules, or an argument has a wrong value.
         TypeError: If `methods` is no dict from names to evaluations.
 
-    Example:
+    Examples:
         >>> from oodis_metrics import OoDISInstanceAP, synthetic
         >>> ours, baseline = OoDISInstanceAP(), OoDISInstanceAP()
         >>> ours.update(*synthetic.batch(20))

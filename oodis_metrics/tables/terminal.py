@@ -22,7 +22,7 @@ def score_table(scores: Mapping[str, SupportsFloat]) -> str:
     Raises:
         TypeError: If `scores` is no dict.
 
-    Example:
+    Examples:
         >>> print(score_table({"ap": 0.5, "frames": 3, "a/ap": 0.25, "a/frames": 2, "b/ap": 1, "b/frames": 1}))
         data set      AP  frames
         a          25.00       2
