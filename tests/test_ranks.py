@@ -302,3 +302,13 @@ def transport(rank, world, backend):
 def test_the_transport_device_follows_the_backend(ranks):
     assert ranks.run(1, transport, "cuda:nccl") == [["cuda", "cuda:1"]]
     assert ranks.run(1, transport, "cpu:gloo,cuda:nccl") == [["cpu", "cpu"]]
+
+
+def compute_in_inference_mode(rank, world):
+    group = dist.new_group(backend="cpu:gloo")
+    with torch.inference_mode():
+        return cases.score(*synthetic.batch(1, seed=rank), process_group=group)["frames"]
+
+
+def test_compute_in_inference_mode_on_a_backend_that_names_its_device(ranks):
+    assert ranks.run(2, compute_in_inference_mode) == [2, 2]

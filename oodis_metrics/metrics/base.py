@@ -20,12 +20,12 @@ from torchmetrics.utilities.exceptions import TorchMetricsUserError
 from oodis_metrics.distributed import gather_records, is_alone, rank_in
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.inputs import Predictions, Targets
+from oodis_metrics.metrics.ranks import join_ranks
 from oodis_metrics.metrics.state import State, held_by
 from oodis_metrics.metrics.stored import as_chunks, from_stored, to_stored
 from oodis_metrics.options import AnyOptions
 from oodis_metrics.records.held import HeldFrames
 from oodis_metrics.records.packing import Buffer, pack
-from oodis_metrics.records.ranks import join_ranks
 from oodis_metrics.records.table import AnyRecords, CheckedFrames, FrameKey, as_records
 from oodis_metrics.scoring.datasets import DataSets, check_weighted
 
