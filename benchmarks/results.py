@@ -18,7 +18,8 @@ DATASETS = ("fishyscapes", "roadobstacle", "roadobstacle", "roadanomaly")
 
 
 def _maps(frames, size, convert=lambda scores: scores):
-    preds, target = synthetic.map_batch(8 if size == workloads.FULL else 64, size=size)
+    # Enough frames differ that the repeats do not flatter the compression of the file.
+    preds, target = synthetic.map_batch(8 if size == workloads.FULL else 787, size=size)
     return workloads.cycled([{"score_map": convert(each["score_map"])} for each in preds], target, frames)
 
 
@@ -40,7 +41,7 @@ WORK = {
 
 
 def _calls(task, path):
-    """Each takes two freshly loaded evaluations, so that none gains from what another has computed."""
+    """Each takes two fresh evaluations, so that none gains from what another has computed."""
 
     def pdf(plot):
         return lambda a, b: plot({"A": a, "B": b}).savefig(io.BytesIO(), format="pdf")
@@ -61,16 +62,18 @@ def _calls(task, path):
         "`plot_curves` of two, as PDF": pdf(plot_curves),
         "`plot_errors` of two, as PDF": has_instances and pdf(plot_errors),
         "`plot_recall_by_size` of two, as PDF": has_rows and pdf(plot_recall_by_size),
-        "`results_table` of one, with intervals": lambda a, _: results_table({"A": a}, intervals=True),
-        "`to_html`": lambda a, _: a.to_html(path.with_name("report.html")),
+        "`results_table` of one, intervals from 100 resamples": lambda a, _: results_table(
+            {"A": a}, intervals=True, samples=100
+        ),
+        "`to_html`, with 1,000 resamples": lambda a, _: a.to_html(path.with_name("report.html")),
     }
 
 
-def _timed(call, path, clock):
-    """The best of three runs, or the one run that takes over a second."""
+def _timed(call, evaluation, clock):
+    """The best of three runs, or of fewer once they have taken a second."""
     times = []
     while len(times) < 3 and sum(times) < 1:
-        evaluations = oodis_metrics.load(path), oodis_metrics.load(path)
+        evaluations = [evaluation.subset(lambda *_: True) for _ in range(2)]
         start = clock()
         result = call(*evaluations)
         times.append(clock() - start)
@@ -87,9 +90,10 @@ def results(_, clock=time.perf_counter):
                 metric = new_metric()
                 for preds, target in workloads.in_batches(*make(frames), 64):
                     metric.update(preds, [{**each, "dataset": DATASETS[each["image_id"] % 4]} for each in target])
-                metric.evaluate().save(path)
+                evaluation = metric.evaluate()
+                evaluation.save(path)
                 calls = _calls(metric.options.METRIC, path)
-                column = {label: ms(_timed(call, path, clock)) if call else "" for label, call in calls.items()}
+                column = {label: ms(_timed(call, evaluation, clock)) if call else "" for label, call in calls.items()}
                 columns[f"{name}: {frames:,} frames"] = {"File": f"{path.stat().st_size / 1e6:.3g} MB", **column}
     labels = next(iter(columns.values()))
     table("Working with an evaluation", ["", *columns], [[x, *(each[x] for each in columns.values())] for x in labels])

@@ -18,7 +18,7 @@ FilePath = str | os.PathLike[str]
 
 
 class EvaluationLike(Protocol):
-    """An `Evaluation` of any metric, as the tables and figures see it. They lie below it, as it calls them."""
+    """An `Evaluation` of any metric, for the tables and figures, which cannot import the class that calls them."""
 
     @property
     def _datasets(self) -> DataSets[Any, Any]: ...

@@ -96,7 +96,7 @@ def objects(ranking: Ranking, iou: float) -> Iterator[ObjectRow]:
     finder = _scattered(regions, outcome.found, outcome.hits)[rows]
     return map(
         ObjectRow,
-        *frame_columns(records, ranking.region_frame[rows]),
+        *_frame_columns(records, ranking.region_frame[rows]),
         records.region_area[rows].tolist(),
         _picked(["miss", "hit"], (finder != _NONE).astype(np.int8)),
         _picked(KINDS, _scattered(regions, blame.missed, blame.miss_kind)[rows]),
@@ -116,7 +116,7 @@ def predictions(ranking: Ranking, iou: float) -> Iterator[PredictionRow]:
     best_iou, nearest = _best_pairs(ranking, records.pair_prediction, numbers[records.pair_region], len(ranking))
     return map(
         PredictionRow,
-        *frame_columns(records, np.arange(len(records)).repeat(records.prediction_count)),
+        *_frame_columns(records, np.arange(len(records)).repeat(records.prediction_count)),
         records.area.tolist(),
         _picked(["dropped", "hit", "false alarm"], outcomes[ranking.position]),
         _picked(KINDS, _scattered(len(ranking), blame.false_alarms, blame.alarm_kind)[ranking.position]),
@@ -127,7 +127,7 @@ def predictions(ranking: Ranking, iou: float) -> Iterator[PredictionRow]:
 
 
 def top_false_alarms(rankings: Iterable[Ranking], count: int, iou: float = 0.5) -> list[PredictionRow]:
-    """The false alarms with the highest scores, which only their own frames are looked through for."""
+    """The false alarms with the highest scores. Rows are made only for the frames that hold them."""
     found = []
     for ranking in rankings:
         frames = np.unique(ranking.frame[match_at(ranking, iou).false_alarms[:count]])
@@ -137,7 +137,7 @@ def top_false_alarms(rankings: Iterable[Ranking], count: int, iou: float = 0.5) 
     return sorted(found, key=lambda row: -row.score)[:count]
 
 
-def frame_columns(records: Records, frames: Ints) -> tuple[list[Any], list[Any], list[int]]:
+def _frame_columns(records: Records, frames: Ints) -> tuple[list[Any], list[Any], list[int]]:
     """The data set, the image id and the place within the frame, for items that lie in these rising frames."""
     datasets = [dataset for dataset, _ in records.keys]
     return _picked(datasets, frames), _picked(frame_ids(records), frames), _numbers(frames).tolist()

@@ -151,7 +151,7 @@ class Evaluation:
         """Write one file that `oodis_metrics.load` opens, in this and every later release.
 
         Args:
-            path: The file, by custom `<name>.oodis`. An older one is replaced only once the new one is whole.
+            path: The file, usually `<name>.oodis`. An older one is replaced only once the new one is whole.
 
         Raises:
             TypeError: If `path` is no path.
