@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -28,6 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         SystemExit: After `--help`, or with the status 2 if the arguments are not valid.
     """
     args = parse(sys.argv[1:] if argv is None else argv)
+    if argv is None:
+        # Looking for garbage among the objects of Numba's modules, now and at exit, is a good part of a short run.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     # Frames are spread over the cores, so threads within BLAS would only compete.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):
