@@ -77,9 +77,7 @@ def _read_hdf5(file: IO[bytes], check: _Check, where: str) -> NDArray[Any]:
     try:
         import h5py
     except ImportError:
-        raise FileError(
-            f'{where}: reading HDF5 needs h5py. Install it with `pip install "oodis-metrics[hdf5]"`.'
-        ) from None
+        raise FileError(f'{where}: reading HDF5 needs h5py. Install it with `pip install ".[hdf5]"`.') from None
 
     with h5py.File(file, "r") as contents:
         name = _chosen(list(contents), "value", where)

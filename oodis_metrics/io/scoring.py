@@ -47,6 +47,16 @@ def evaluate_submission(
     Raises:
         FileError: If a file cannot be used. The message names the file and the cause.
         ValueError: If an option is not valid.
+
+    Examples:
+        >>> import json, pathlib, tempfile
+        >>> box = {"image_id": 7, "category_id": 1, "bbox": [10, 20, 40, 60]}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     results, labels = pathlib.Path(folder, "results.json"), pathlib.Path(folder, "labels.json")
+        ...     _ = results.write_text(json.dumps([box | {"score": 0.9}]))
+        ...     _ = labels.write_text(json.dumps({"images": [{"id": 7}], "annotations": [box]}))
+        ...     round(evaluate_submission(results, labels).scores()["ap"], 6)
+        1.0
     """
     notes = Notes()
     with Source(submission, confined=True) as submitted, Source(labels) as labelled:
