@@ -124,8 +124,10 @@ def test_frames_updated_in_a_later_hook_get_their_own_images(tmp_path, monkeypat
             Model.validation_step(self, batch, batch_idx)
 
     seen, view = [], worst_frames.view_frame
-    monkeypatch.setattr(worst_frames, "view_frame", lambda *a: seen.append((a[1]["image_id"], a[3])) or view(*a[:3]))
-    callback = OoDISCallback(images=torch.Tensor.tolist, worst_frames=3)
+    monkeypatch.setattr(
+        worst_frames, "view_frame", lambda *a: seen.append((a[1]["image_id"], a[3].item())) or view(*a[:3])
+    )
+    callback = OoDISCallback(images=lambda batch: batch[:, None, None], worst_frames=3)
     trainer_of(callback, logger=L.loggers.TensorBoardLogger(tmp_path)).validate(Late(), loaders()[1], verbose=False)
     assert seen == [(10, 10), (11, 11), (12, 12)]
 
@@ -192,3 +194,11 @@ def test_the_worst_frames_come_in_the_order_of_the_evaluation(tmp_path, monkeypa
     trainer = trainer_of(OoDISCallback(images=images_of, worst_frames=3), logger=L.loggers.TensorBoardLogger(tmp_path))
     trainer.validate(model, DataLoader(list(guesses)), verbose=False)
     assert titles == ["3", "9", "10"] == [str(frame.image_id) for frame in model.oodis.evaluate().frames()[:3]]
+
+
+def test_an_image_that_does_not_fit_its_frame_is_left_out_and_the_run_goes_on(tmp_path):
+    logger = L.loggers.TensorBoardLogger(tmp_path)
+    callback = OoDISCallback(images=lambda batch: [image.mT for image in images_of(batch)], worst_frames=1)
+    with pytest.warns(UserWarning, match="refuses an image.*the way up"):
+        trainer_of(callback, logger=logger).validate(Model(), loaders(), verbose=False)
+    assert "val/worst_frames/1" in events(logger.log_dir).Tags()["images"]

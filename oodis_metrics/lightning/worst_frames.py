@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.report.outlines import FrameView, view_frame
 from oodis_metrics.report.overlay import draw, frame_title
+from oodis_metrics.report.photographs import channels_last
 from oodis_metrics.report.style import encoded
 
 _Place = tuple[Any, ...]
@@ -72,7 +74,15 @@ class WorstFrames:
         self._kept = {place: kept for place, kept in self._kept.items() if place in worst}
         for (place, title, pred, target), image in zip(frames, images, strict=True):
             if place in worst and place not in self._kept:
-                self._kept[place] = view_frame(pred, target, self._options, image), title
+                self._kept[place] = self._view(pred, target, channels_last(image)), title
+
+    def _view(self, pred: Any, target: Any, image: Any) -> FrameView:
+        try:
+            return view_frame(pred, target, self._options, image)
+        except ValueError as error:
+            # Whether padding can be found depends on each image, and one picture is not worth a training run.
+            warnings.warn(f"OoDISCallback refuses an image, and draws its frame without it. {error}", stacklevel=1)
+            return view_frame(pred, target, self._options)
 
     def pictures(self, trainer: Any) -> dict[str, bytes]:
         """On rank 0, the worst frames of all ranks as PNGs, by name. Every rank must call it."""

@@ -43,7 +43,8 @@ class InstanceDataSets(DataSets[InstanceRecords, InstanceOptions]):
         matched = list(outcomes(ranking))
 
         def resampled(repeats: Ints) -> Scores:
-            parts = blocks(0, len(repeats), max(1, _CELLS_AT_ONCE // max(1, len(ranking))))
+            # Each block pays once for looking up the positions, which a long epoch must share among several samples.
+            parts = blocks(0, len(repeats), max(8, _CELLS_AT_ONCE // max(1, len(ranking))))
             scores = [summarise(WeightedTally(ranking, repeats[part]), matched) for part in parts]
             return {key: np.concatenate([each[key] for each in scores]) for key in scores[0]}
 
