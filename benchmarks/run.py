@@ -19,6 +19,10 @@ SECTIONS = {
     "diagnosis": "interfaces",
     "results": "results",
     "files": "files",
+    "score_maps": "score_maps",
+    "score_map_memory": "score_maps",
+    "pixel_error": "score_maps",
+    "instances": "score_maps",
 }
 PACKAGES = ("torch", "numpy", "numba", "torchmetrics", "hotcoco", "vernier", "pycocotools", "faster-coco-eval")
 

@@ -1,8 +1,6 @@
 """The metrics on score maps beside their peers, the error of the pixel scores, and the steps from a model to masks."""
 
-import multiprocessing
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from importlib.util import find_spec
 from unittest import mock
@@ -10,6 +8,7 @@ from unittest import mock
 import numpy as np
 import torch
 import workloads
+from scaling import _fresh
 from timing import ms, peak_mib, race, ratio, table
 from torch.nn.functional import interpolate
 from workloads import FULL, in_batches
@@ -23,11 +22,6 @@ METRICS = {
     '`AnomalyComponentF1("obstacle", -1)`': partial(AnomalyComponentF1, "obstacle", -1),
     '`AnomalyComponentF1("obstacle")`': partial(AnomalyComponentF1, "obstacle"),
 }
-
-
-def _fresh(function, *args):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
 
 
 def _frames(count, size=FULL, seed=0, void_share=0.1):
@@ -150,7 +144,7 @@ SCALES = {
     "An offset of 1,000": lambda logits: logits + 1000,
     "An offset of 1e9, in float64": lambda logits: logits.double() + 1e9,
     "Scores near 1e-30": lambda logits: logits * 1e-30,
-    "Scores over 40 orders of magnitude": lambda logits: (3 * logits.double()).exp(),
+    "Scores over many orders of magnitude": lambda logits: (3 * logits.double()).exp(),
     "Plateaus with a little noise": lambda logits: logits.round() + 1e-4 * logits.frac(),
     "float16 around 0": lambda logits: (logits + 2).half(),
     "bfloat16": lambda logits: logits.bfloat16(),

@@ -1,28 +1,27 @@
-"""From a per-pixel anomaly score map to scored instances, by connected components, to the metric."""
+"""From a model's per-pixel anomaly scores to every number of a road-anomaly paper, in one loop."""
 
-import numpy as np
-from scipy import ndimage
-
-from oodis_metrics import OoDISInstanceAP, synthetic
+from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, OoDISInstanceAP, synthetic
+from oodis_metrics.predictions import from_score_map
 from oodis_metrics.tables import score_table
 
 
-def instances(score_map, threshold=0.5, min_pixels=10):
-    """Each connected region above the threshold is one prediction, with its mean score."""
-    values = score_map.detach().float().cpu().numpy()
-    components, _ = ndimage.label(values > threshold, structure=np.ones((3, 3)))
-    ids = np.flatnonzero(np.bincount(components.ravel())[1:] >= min_pixels) + 1
-    return {"masks": components == ids[:, None, None], "scores": ndimage.mean(values, components, ids)}
+def model(image):
+    """Stands in for a network: the anomalies are the colourful things, and the map has half the image's size."""
+    small = image.unfold(1, 2, 2).unfold(2, 2, 2).mean(dim=(3, 4))
+    return small.amax(dim=0) - small.amin(dim=0)
 
 
 def main():
-    metric = OoDISInstanceAP()
+    metrics = OoDISInstanceAP(), AnomalyPixelAP(), AnomalyComponentF1(track="obstacle")
     for seed in range(20):
-        scene = synthetic.scene(seed)
-        image = scene.image()
-        score_map = image.amax(0) - image.amin(0)  # stands in for a model: the anomalies are the colourful things
-        metric.update([instances(score_map)], [scene.target()])
-    print(score_table(metric.compute()))
+        scene = synthetic.scene(seed, size=(256, 512))
+        target = scene.target("semantic_map")
+        pred = from_score_map(model(scene.image()), threshold=0.4, size=target["semantic_map"].shape)
+        for metric in metrics:
+            metric.update([pred], [target], dataset="drawn")
+
+    print("The component scores use the threshold", round(metrics[-1].evaluate().thresholds()["drawn"], 3))
+    print(score_table({key: value for metric in metrics for key, value in metric.compute().items()}))
 
 
 if __name__ == "__main__":

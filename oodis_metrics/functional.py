@@ -189,6 +189,10 @@ def _scores_of(
     metric: FrameMetric[Any, Any, Any], preds: Predictions, target: Targets, dataset: str | None, device_key: str
 ) -> dict[str, Tensor]:
     """The scores of a new metric, on the device of what the first prediction has under `device_key`."""
-    metric.update(preds, target, dataset)
-    given = preds[0].get(device_key) if preds and isinstance(preds[0], Mapping) else None
-    return metric.to(given.device if isinstance(given, Tensor) else "cpu").compute()
+    try:
+        metric.update(preds, target, dataset)
+        given = preds[0].get(device_key) if preds and isinstance(preds[0], Mapping) else None
+        return metric.to(given.device if isinstance(given, Tensor) else "cpu").compute()
+    finally:
+        # A metric refers to itself, so its held maps would wait for the garbage collector.
+        metric.reset()

@@ -1,7 +1,9 @@
 """The maps that `AnomalyComponentF1` holds until it has found its thresholds."""
 
 import errno
+import gc
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
@@ -16,6 +18,7 @@ from test_contract import ALL, FIRST, REST, batch, expected, new, result, stored
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from oodis_metrics import AnomalyComponentF1, synthetic
+from oodis_metrics.functional import anomaly_component_f1
 
 FOUND = "found threshold"
 MAP_BYTES = 2 * 150 * 300
@@ -37,10 +40,12 @@ def open_files(tmp_path, monkeypatch):
 @needs_proc
 def test_one_file_without_a_name_lasts_until_the_last_copy_is_reset(open_files):
     new("given threshold", ALL).compute()
+    anomaly_component_f1(*batch(FIRST), track="obstacle")
     assert open_files() == 0
     metric = new(FOUND, FIRST)
     for index in REST:
         metric.merge_state(new(FOUND, [index]))
+    gc.collect()
     clone = metric.clone()
     metric.reset()
     assert result(clone) == expected(FOUND) and open_files() == 1
@@ -121,7 +126,8 @@ def test_a_checkpoint_has_the_maps_only_while_a_frame_waits_for_its_threshold():
     metric = new(FOUND, FIRST)
     assert stored(metric)["records"].nbytes > 4 * MAP_BYTES
     metric.consolidate()
-    assert stored(metric)["records"].nbytes < MAP_BYTES
+    assert stored(metric)["records"].nbytes < MAP_BYTES and len(pickle.dumps(metric.clone())) < 2 * MAP_BYTES
+    assert result(pickle.loads(pickle.dumps(metric))) == expected(FOUND, FIRST)
     metric.update(*batch(REST[:2]))
     (resumed := new(FOUND)).load_state_dict(stored(metric))
     resumed.update(*batch(REST[2:]))

@@ -1,30 +1,24 @@
-"""The life cycle of every metric. Nothing else in the package touches TorchMetrics' internals."""
+"""The life cycle of every metric. Only this class and its parent touch TorchMetrics' internals."""
 
 from __future__ import annotations
 
-import hashlib
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
-from torchmetrics import Metric
-from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
 from oodis_metrics.distributed import gather_records, is_alone, rank_in
 from oodis_metrics.evaluation import Evaluation
 from oodis_metrics.inputs import Predictions, Targets
 from oodis_metrics.metrics.ranks import join_ranks
-from oodis_metrics.metrics.state import State, held_by
-from oodis_metrics.metrics.stored import as_chunks, from_stored, to_stored
+from oodis_metrics.metrics.stateful import StatefulMetric
+from oodis_metrics.metrics.stored import as_chunks
 from oodis_metrics.options import AnyOptions
-from oodis_metrics.records.held import HeldFrames
 from oodis_metrics.records.packing import Buffer, pack
 from oodis_metrics.records.table import AnyRecords, CheckedFrames, FrameKey, as_records
 from oodis_metrics.scoring.datasets import DataSets, check_weighted
@@ -33,7 +27,6 @@ AnyEvaluation = TypeVar("AnyEvaluation", bound=Evaluation)
 Function = TypeVar("Function", bound=Callable[..., Any])
 UpdateHook = Callable[[Predictions, Targets, Any], None]
 
-_STORED_KEY = "records"
 # While `forward` runs in a thread: its metric, and the batches that `update` has accepted but not yet added.
 _forwarded: ContextVar[tuple[object, list[CheckedFrames]] | None] = ContextVar("forwarded", default=None)
 
@@ -54,7 +47,7 @@ def as_tensors(scores: Mapping[str, float], device: torch.device) -> dict[str, T
     return dict(zip(scores, values.unbind(), strict=True))
 
 
-class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
+class FrameMetric(StatefulMetric[AnyOptions, AnyRecords], Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     """The base of all metrics here: each frame is reduced to records, and every result follows from those.
 
     It holds the state, stores it, gathers it from all ranks and undoes the padding of `DistributedSampler`.
@@ -71,21 +64,11 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
 
-    _records_type: type[AnyRecords]
     _datasets_type: ClassVar[type[DataSets[Any, Any]]]
     _evaluation_type: type[AnyEvaluation]
-    _state: State[AnyRecords]
 
     def __init__(self, options: AnyOptions, **kwargs: Any) -> None:
-        try:
-            super().__init__(**kwargs)
-        except ValueError as error:
-            known = ", ".join(options.names())
-            raise ValueError(f"{error}. The options are {known} and those of torchmetrics.Metric.") from None
-        self.options = options
-        # MetricCollection lets metrics share a state if it has the same name and looks alike after one batch.
-        self._state_name = f"records_{hashlib.sha256(repr(options).encode()).hexdigest()[:12]}"
-        self.add_state(self._state_name, default=[], dist_reduce_fx="cat")
+        super().__init__(options, **kwargs)
         self._update_hooks: OrderedDict[int, UpdateHook] = OrderedDict()
 
     @abstractmethod
@@ -99,15 +82,6 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         called may depend on the options alone.
         """
         return records
-
-    def _tickets_to_store(self, records: AnyRecords) -> list[int]:
-        """The held frames that a stored state of these records needs."""
-        return []
-
-    @property
-    def _held(self) -> HeldFrames:
-        """This rank's frames that wait on disk. They stay until `reset()`, and never go to another rank."""
-        return self._state.held
 
     @never_compiled
     def update(self, preds: Predictions, target: Targets, dataset: str | None = None) -> None:
@@ -200,7 +174,7 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         """Move the frames of all ranks to the first, whose `state_dict()` then holds them all.
 
         Every rank must call it. It changes no later result. Score maps that a metric holds stay on their ranks, and
-        the `state_dict()` then has the results measured on them, but not the maps.
+        a `state_dict()` or a pickle then has the results measured on them, but not the maps.
 
         Returns:
             What `evaluate` returns.
@@ -210,30 +184,11 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         """
         datasets, rank = self._datasets(), rank_in(self.process_group)
         if self._gathers() and rank is not None and len(datasets.records):
-            self._set_chunks([] if rank else as_chunks(datasets.records), self._update_count)
+            self._set_chunks([] if rank else as_chunks(datasets.records), is_complete=True)
         elif self._held and not self._gathers():
             # The completed records can be stored without the held frames.
-            self._set_chunks(as_chunks(datasets.records), self._update_count)
+            self._set_chunks(as_chunks(datasets.records), is_complete=True)
         return self._evaluation_type(datasets)
-
-    def reset(self) -> None:
-        """Forget all frames."""
-        self._state = State(self._records_type, [])
-        super().reset()
-
-    def set_aside(self) -> Callable[[], None]:
-        """Reset the metric in a way that can be undone.
-
-        Returns:
-            A function that puts the earlier frames back, in place of any added since.
-        """
-        state, updates = self._state, self._update_count
-        self.reset()
-
-        def put_back() -> None:
-            self._state, self._update_count = state, updates
-
-        return put_back
 
     def register_update_hook(self, hook: UpdateHook) -> RemovableHandle:
         """Have a function called with each accepted batch.
@@ -247,56 +202,6 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         handle = RemovableHandle(self._update_hooks)
         self._update_hooks[handle.id] = hook
         return handle
-
-    def merge_state(self, incoming_state: dict[str, Any] | Metric) -> None:
-        """Add the frames of another metric.
-
-        Args:
-            incoming_state: A metric of this class with the same options, its `metric_state`, or its `state_dict()`.
-
-        Raises:
-            ValueError: If it is none of these.
-        """
-        self._refuse_if_synced()
-        if isinstance(incoming_state, FrameMetric):
-            if differing := self.options.differences(incoming_state.options.as_json()):
-                raise ValueError(f"Only metrics with the same options can be merged, but {differing}.")
-            incoming_state = incoming_state.metric_state
-        if isinstance(incoming_state, Mapping) and self._state_name in incoming_state:
-            incoming = incoming_state[self._state_name]
-            chunks, held = [chunk.cpu() for chunk in incoming], held_by(incoming)
-        elif isinstance(incoming_state, Mapping) and _STORED_KEY in incoming_state:
-            records, held, _ = from_stored(incoming_state[_STORED_KEY], self._records_type, self.options)
-            chunks = as_chunks(records)
-        else:
-            raise ValueError(
-                f"`merge_state` takes an {self.options.METRIC} with the same options, its `metric_state`, or its "
-                f"`state_dict()` after `persistent(True)`. This {type(incoming_state).__name__} is none of them."
-            )
-        self._held.add_all(held)
-        self._set_chunks([*self._state.chunks(), *chunks], self._update_count + bool(chunks))
-
-    def state_dict(  # type: ignore[override]
-        self, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
-    ) -> dict[str, Any]:
-        """Store this rank's frames, if `persistent(True)` was called.
-
-        Args:
-            destination: A dict to add to.
-            prefix: What the key begins with.
-            keep_vars: Has no effect, as the state has no gradients.
-
-        Returns:
-            A dict with one uint8 tensor under `"records"`, which every later release opens. Score maps that wait
-            for their threshold are part of it, unless `consolidate()` came after the last frame.
-        """
-        stored = super().state_dict(destination, prefix, keep_vars=True)
-        if stored.pop(prefix + self._state_name, None) is not None:
-            rank = 0 if self._is_synced else rank_in(None) or 0
-            with self._state.lock:
-                tickets = self._tickets_to_store(self._state.records()) if self._held else []
-                stored[prefix + _STORED_KEY] = to_stored(self._state, tickets, self.options, rank)
-        return stored
 
     def plot(self, val: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]] | None = None, ax: Any = None) -> Any:
         """Plot the scores that lie in [0, 1], as TorchMetrics does.
@@ -356,33 +261,9 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
         records = join_ranks(gathered(buffers), self.options.deduplicate)
         return self._completed(records, lambda ours: gathered([pack(ours)]))
 
-    def _refuse_if_synced(self) -> None:
-        if self._is_synced:
-            raise TorchMetricsUserError("The metric is synced, and new frames would be lost. Call `unsync()` first.")
-
-    def _set_chunks(self, chunks: list[Tensor], updates: int) -> None:
-        self._state = State(self._records_type, chunks, self._held)
-        self._update_count = updates
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
-        if prefix + _STORED_KEY in state_dict:
-            records, held, checksum = from_stored(
-                state_dict.pop(prefix + _STORED_KEY), self._records_type, self.options
-            )
-            # Lightning loads a checkpoint on every rank. By their origin, its frames count once even without ids.
-            origin = np.where(records.origin, records.origin, np.uint32(checksum or 1))
-            self.reset()
-            self._state = State(self._records_type, as_chunks(replace(records, origin=origin)), held)
-            self._update_count = min(1, len(records))
-        super()._load_from_state_dict(state_dict, prefix, *args)
-
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         records = self._gather(self._state.buffers(), process_group, dist_sync_fn)
-        self._set_chunks(as_chunks(records), self._update_count)
-
-    def _apply(self, fn: Callable[..., Any], exclude_state: Sequence[str] = "") -> torch.nn.Module:
-        # No cast or move of a parent module reaches the state.
-        return super()._apply(fn, exclude_state=[self._state_name])
+        self._set_chunks(as_chunks(records), is_complete=True)
 
     def _wrap_update(self, update: Callable[..., Any]) -> Callable[..., Any]:
         # The stock wrapper counts a refused update.
@@ -391,21 +272,6 @@ class FrameMetric(Metric, Generic[AnyOptions, AnyRecords, AnyEvaluation]):
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
         # The stock wrapper skips the gather when it has a cached result, and stays synced after an error.
         return compute
-
-    def __getattr__(self, name: str) -> Any:
-        # TorchMetrics reads and assigns the state by its name, as a list of tensors.
-        return self._state.as_list() if name == self.__dict__.get("_state_name") else super().__getattr__(name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == self.__dict__.get("_state_name"):
-            # A list without held frames may be the copy that `unsync` puts back, which still needs the present ones.
-            held = held_by(value) or (self._held if "_state" in self.__dict__ else None)
-            name, value = "_state", State(self._records_type, value, held)
-        super().__setattr__(name, value)
-
-    def __hash__(self) -> int:
-        # The stock hash reads the state, and changes with it.
-        return id(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_update_hooks": OrderedDict()}

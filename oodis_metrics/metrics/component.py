@@ -13,8 +13,7 @@ from oodis_metrics.metrics.base import FrameMetric
 from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.components import ComponentRecords
-from oodis_metrics.reduction.score_maps.components import at_found_thresholds, component_records, due_rows
-from oodis_metrics.reduction.score_maps.thresholds import found_thresholds
+from oodis_metrics.reduction.score_maps.components import at_found_thresholds, component_records
 from oodis_metrics.scoring.components import ComponentDataSets
 
 __all__ = ["AnomalyComponentF1"]
@@ -86,11 +85,6 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
         if not self.options.finds_thresholds:
             return records
         return at_found_thresholds(records, self.options, self._held, share)
-
-    def _tickets_to_store(self, records: ComponentRecords) -> list[int]:
-        # Once all frames are measured, a checkpoint gives the result without gigabytes of maps.
-        tickets: list[int] = records.ticket.tolist() if due_rows(records, found_thresholds(records)) else []
-        return tickets
 
     def extra_repr(self) -> str:
         """Describe the metric in its `repr`.

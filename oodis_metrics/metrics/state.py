@@ -48,11 +48,14 @@ class State(Generic[AnyRecords]):
     it.
     """
 
-    def __init__(self, kind: type[AnyRecords], chunks: list[Tensor], held: HeldFrames | None = None) -> None:
+    def __init__(
+        self, kind: type[AnyRecords], chunks: list[Tensor], held: HeldFrames | None = None, is_complete: bool = False
+    ) -> None:
         self.lock = RLock()
         self.held = HeldFrames() if held is None else held
         self.scored: Any = None
         """The metric's cache, which is emptied when a batch is added."""
+        self._is_complete = is_complete
         self._kind = kind
         self._chunks = list(chunks)
         self._joined = GrowingRecords(kind)
@@ -61,14 +64,18 @@ class State(Generic[AnyRecords]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         with self.lock:
-            return State, (self._kind, self.chunks()), list(self.held.contents()) or None
+            return State, (self._kind, self.chunks()), self.held_to_store() or None
 
     def __setstate__(self, contents: list[bytes]) -> None:
         self.held = HeldFrames(contents)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> State[AnyRecords]:
         with self.lock:
-            return State(self._kind, deepcopy(self.chunks(), memo), deepcopy(self.held, memo))
+            return State(self._kind, deepcopy(self.chunks(), memo), deepcopy(self.held, memo), self._is_complete)
+
+    def held_to_store(self) -> list[bytes]:
+        """The held frames for a checkpoint or a pickle. Complete records give their result without these gigabytes."""
+        return [] if self._is_complete else list(self.held.contents())
 
     def as_list(self) -> list[Tensor]:
         """The state for TorchMetrics."""
@@ -77,6 +84,7 @@ class State(Generic[AnyRecords]):
     def add(self, batch: CheckedFrames) -> None:
         with self.lock:
             self.scored = None
+            self._is_complete = False
             self._waiting.append(batch)
             self._waiting_bytes += _BYTES_AROUND_A_BATCH + batch.nbytes
             if self._waiting_bytes >= _MOST_WAITING_BYTES:

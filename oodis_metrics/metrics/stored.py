@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from itertools import accumulate, pairwise
 
 import torch
@@ -16,9 +15,9 @@ from oodis_metrics.records.packing import pack, seal, unpack, unseal
 from oodis_metrics.records.table import AnyRecords, Records
 
 
-def to_stored(state: State[AnyRecords], tickets: Iterable[int], options: Options, rank: int) -> Tensor:
-    """A state, with those of its held frames that the tickets name."""
-    held = [state.held[ticket] for ticket in dict.fromkeys(tickets) if ticket in state.held]
+def to_stored(state: State[AnyRecords], options: Options, rank: int) -> Tensor:
+    """A state, with the held frames that it still needs."""
+    held = state.held_to_store()
     # The rank gives each rank's state a checksum of its own, even where their frames look the same.
     header = options.as_json() | {"rank": rank} | ({"held": list(map(len, held))} if held else {})
     return to_tensor(seal(header, [*state.buffers(), *held]))

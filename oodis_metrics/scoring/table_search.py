@@ -37,7 +37,7 @@ def above_and_tied(score: Floats, at: NDArray[Any], between: NDArray[Any], risin
         if inside < size and rising[inside] == score[row]:
             tied[inside] += at[row]
             inside += 1
-        if between[row]:
+        if between[row] and row + 1 < len(score):
             # Pixels between two rows are taken to be evenly spread. Halving keeps a huge span finite.
             above_first[inside] += between[row]
             scale = 1.0 if math.isfinite(score[row + 1] - score[row]) else 0.5

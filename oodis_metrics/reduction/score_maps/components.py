@@ -76,7 +76,7 @@ def at_found_thresholds(
     """
     found = found_thresholds(run)
     tickets, names = run.ticket.tolist(), [name for name, _ in run.keys]
-    due, ours = due_rows(run, found), []
+    due, ours = _due_rows(run, found), []
 
     def measured(row: int) -> ComponentRecords:
         # The row stands in for the image id, which frames need not have.
@@ -101,7 +101,7 @@ def at_found_thresholds(
     return replace(run, **columns)
 
 
-def due_rows(run: ComponentRecords, found: Mapping[str | None, Threshold]) -> list[int]:
+def _due_rows(run: ComponentRecords, found: Mapping[str | None, Threshold]) -> list[int]:
     """The frames that are to be measured at a found threshold, and have not been at this one."""
     earlier = map(Threshold, run.threshold.tolist(), run.is_inclusive.tolist())
     return [

@@ -74,7 +74,7 @@ def _false_alarm_counts(anomalies: int, rows: int) -> Floats:
     return np.append(np.arange(single), single - offset + offset / np.linspace(1, 0, rows - single, endpoint=False))
 
 
-def _ranks_around(scores: SortedScores, others: SortedScores, their_ranks: Floats) -> NDArray[Any]:
+def _ranks_around(scores: SortedScores, others: SortedScores, their_ranks: NDArray[Any]) -> NDArray[Any]:
     """The ranks of the scores just below and just above some of the other class."""
     if not (len(scores) and len(others)):
         return np.empty(0)
