@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ints = NDArray[np.signedinteger[Any]]
 Bools = NDArray[np.bool_]
+Size = tuple[int, int]
+"""A frame's height and width."""
 
 
 def starts(counts: Sequence[int] | Ints | Bools) -> Ints:

@@ -10,10 +10,13 @@ from typing import Any
 from oodis_metrics.metrics import instance
 from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.stored import as_chunks
+from oodis_metrics.records.instances import InstanceRecords
 
 
 class OoDISInstanceAP(instance.OoDISInstanceAP):
     def __setstate__(self, old: dict[str, Any]) -> None:
+        if not isinstance(old["_state"], InstanceRecords):
+            return super().__setstate__(old)
         options = vars(old["options"]) | {key: old[key] for key in MetricKeywords.__optional_keys__}
         options["dataset_weights"] = options["dataset_weights"] and dict(options["dataset_weights"])
         self.__class__ = instance.OoDISInstanceAP  # type: ignore[assignment]

@@ -11,11 +11,11 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from oodis_metrics.arrays import Floats, blocks
+from oodis_metrics.arrays import Floats, Size, blocks
 from oodis_metrics.geometry import bilinear
 from oodis_metrics.geometry.components import components
 from oodis_metrics.geometry.pixels import from_plane
-from oodis_metrics.geometry.regions import Regions, Size, areas, select
+from oodis_metrics.geometry.regions import Regions, areas, select
 from oodis_metrics.geometry.runs import to_runs
 from oodis_metrics.geometry.threads import spread
 from oodis_metrics.inputs.dicts import Array

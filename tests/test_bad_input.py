@@ -61,6 +61,8 @@ BAD_MASKS = [
     ("preds", {"masks": [[[0, 0, NAN, 5, 0, 5]]] * 3}, r"not finite"),
     ("preds", {"masks": [[[0, 0, 1e9, 5, 0, 5]]] * 3}, r"millions of pixels"),
     ("preds", {"masks": [[[0.1, 0.1, 0.5, 0.5, 0.1, 0.5]]] * 3}, r"from 0 to 1"),
+    ("preds", {"masks": [[[5, 5], [30, 5], [30, 20]]] * 3}, r"is a list of points"),
+    ("target", {"ignore": (255 * ids(0, 1)).tolist()}, r"rows of pixels"),
     ("preds", {"masks": (~MASKS).tolist()}, r"from 0 to 1"),
     ("preds", {"masks": [{"size": [5, 5], "polygons": []}] * 3}, r"is 5x5"),
     ("preds", {"masks": ids(0, 100, 255).byte().expand(3, H, W)}, r"several values from 0 to 255.*masks > 127"),
@@ -167,11 +169,14 @@ def test_labels_must_agree_between_the_sides():
         oodis_instance_ap([preds[0] | {"labels": [0, 0]}], [target[0] | {"labels": [1]}], iou_type="bbox")
 
 
+@pytest.mark.parametrize("boxes", [{}, {"boxes": [[0, 0, 9, 9]]}])
 @pytest.mark.parametrize("form", ["masks", "instance_map"])
-def test_tight_boxes_need_masks_of_the_targets_size(form):
+def test_tight_boxes_need_masks_of_the_targets_size(form, boxes):
     with pytest.raises(ValueError, match="is 64x64"):
         oodis_instance_ap(
-            [synthetic.scene(0, (64, 64)).prediction()], [synthetic.scene(0).target(form)], iou_type="bbox"
+            [synthetic.scene(0, (64, 64)).prediction()],
+            [{form: synthetic.scene(0).target(form)[form], **boxes}],
+            iou_type="bbox",
         )
 
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import tracemalloc
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -106,6 +107,8 @@ def test_bytes_of_any_value_in_a_bool_mask_are_set():
 
     changed = [pred | {"masks": odd(pred["masks"])}], [{key: odd(frame[key]) for key in ("masks", "ignore")}]
     assert cases.score(*changed) == cases.score([pred], [frame])
+    label = frame["masks"].any(0)
+    assert cases.score([pred], [{"semantic_map": odd(label)}]) == cases.score([pred], [{"semantic_map": label}])
 
 
 def test_polygons_are_drawn_as_pycocotools_draws_them():
@@ -119,8 +122,20 @@ def test_polygons_are_drawn_as_pycocotools_draws_them():
         assert_counted({"masks": pred}, {"masks": objects}, masks, masks, np.zeros(size, bool))
     square = [[[2, 2, 12, 2, 12, 12, 2, 12]]]
     assert cases.records([{"masks": [], "scores": []}], [{"masks": square}]).region_area.tolist() == [100, 0]
+    assert cases.records([{"masks": square, "scores": [1.0]}], [{"masks": []}]).area.tolist() == [100]
     with pytest.raises(ValueError, match="nothing else in the frame tells its size"):
         cases.records([{"masks": square, "scores": [1.0]}], [{"masks": square}])
+
+
+@pytest.mark.parametrize("iou_type", ["segm", "bbox"])
+@pytest.mark.parametrize("form", ["bfloat16", "rle"])
+def test_noise_takes_little_memory(form, iou_type):
+    noise = MASK_FORMS[form](torch.rand(1, 1024, 2048) < 0.5)[0]
+    tracemalloc.start()
+    records = cases.records([{"masks": [noise] * 16, "scores": np.ones(16)}], [{"masks": []}], iou_type=iou_type)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(set(records.area)) == 1 and peak < 100 << 20
 
 
 @pytest.fixture

@@ -46,6 +46,7 @@ def score_maps(maps, form="instance_map", **options):
 TWO_APART = painted((1, 5, 5, 10, 10), (1, 90, 40, 10, 10), (255, 0, 55, 120, 5))
 ONE = painted((1, 5, 5, 10, 10))
 OCCLUDED = painted((1, 10, 10, 40, 20), (0, 25, 0, 6, 60))
+FRAYED = painted(*((1, 4 * n, 2 * n, 1, 1) for n in range(26)))
 BEHIND_A_FENCE = painted((1, 10, 10, 40, 20), *((0, x, 0, 2, 60) for x in range(14, 50, 6)))
 
 
@@ -117,8 +118,15 @@ def test_semantic_labels_as_instance_maps_are_refused_by_the_data_set_and_the_fr
 
 @pytest.mark.parametrize(
     "maps",
-    [[OCCLUDED], [BEHIND_A_FENCE], [OCCLUDED] * 20, [TWO_APART] * 2, [TWO_APART] * 3 + [ONE] * 20],
-    ids=["occluded", "fence", "always occluded", "two frames", "seldom apart"],
+    [
+        [OCCLUDED],
+        [BEHIND_A_FENCE],
+        [OCCLUDED] * 20,
+        [TWO_APART] * 2,
+        [TWO_APART] * 5 + [ONE] * 20,
+        [FRAYED] + [ONE] * 20,
+    ],
+    ids=["occluded", "fence", "always occluded", "two frames", "seldom apart", "one frayed"],
 )
 def test_objects_in_pieces_are_true_input(maps):
     assert score_maps(maps)["ap"] == 1
@@ -147,6 +155,9 @@ def test_void_under_another_value(void, dtype):
     with pytest.raises(ValueError, match=f"ignore_index={void}"):
         cases.score([perfect(ONE)], target)
     assert cases.score([perfect(ONE)], target, ignore_index=void)["ap"] == 1
+    for labels in (None, 1):
+        with pytest.raises(ValueError, match=f"ignore_index={void}"):
+            cases.score([perfect(ONE)], [{"semantic_map": target[0]["instance_map"]}], anomaly_labels=labels)
 
 
 def test_ids_that_count_up_to_the_highest_of_a_type_are_true_input():
@@ -175,6 +186,21 @@ def test_interpolation_that_leaves_few_values(ids):
         cases.score([NOTHING], [{"instance_map": resized(ids, 2, "bilinear")}])
 
 
+@pytest.mark.parametrize("name", ["fishyscapes", "roadanomaly", "roadobstacle"])
+def test_real_objects_without_void_that_were_halved_with_interpolation(shared_data, name):
+    maps = [
+        ndimage.label(label == 1, np.ones((3, 3)))[0].astype(np.uint8) for label in public_labels(shared_data, name)
+    ]
+
+    def score(resampling):
+        target = [Image.fromarray(ids).resize(np.array(ids.shape[::-1]) // 2, resampling) for ids in maps]
+        return cases.score([NOTHING] * len(maps), [{"instance_map": np.asarray(each)} for each in target])
+
+    with pytest.raises(ValueError, match='"nearest"'):
+        score(Image.Resampling.BILINEAR)
+    assert score(Image.Resampling.NEAREST)["frames"] == len(maps)
+
+
 def crowded_street(seed):
     rng = np.random.default_rng(seed)
     thin = rng.choice([1, 1, 2, 3, 12], 120)
@@ -195,7 +221,7 @@ def test_crowded_frames_with_thin_objects_are_true_input(maps):
 @pytest.mark.parametrize("iou_type", ["segm", "bbox"])
 def test_void_under_another_key(key, iou_type):
     frame, void = {"instance_map": ONE}, np.flip(ONE) > 0
-    for given in (void, cases.to_rles(void[None])[0]):
+    for given in (void, cases.to_rles(void[None])[0], [void]):
         with pytest.raises(ValueError, match=f'target\\[0\\] has a mask under "{key}".*"ignore"'):
             cases.score([perfect(ONE)], [frame | {key: given}], iou_type=iou_type)
     for extra in ({key: void, "ignore": void}, {key: None}, {key: False, "ignore_index": 255, "road_mask": void}):
@@ -262,7 +288,24 @@ def test_predicted_boxes_in_another_format():
     as_xywh = [f | {"boxes": torch.cat([f["boxes"][:, :2], f["boxes"][:, 2:] - f["boxes"][:, :2]], 1)} for f in preds]
     with pytest.raises(ValueError, match=r'preds\[0\]\["boxes"\]\[0\].*negative width.*box_format'):
         OoDISInstanceAP("bbox").update(as_xywh, target)
-    assert cases.score([{"boxes": [[150, 20, 149.6, 26]], "scores": [1]}], target[:1], iou_type="bbox")["ap"] == 0
+    one_each = cases.filled([{key: f[key][:1] for key in f} for f in as_xywh], target, batch=1, iou_type="bbox")
+    with pytest.raises(ValueError, match=r"most predicted boxes.*box_format"):
+        one_each.compute()
+
+
+@pytest.mark.parametrize("stray", [[150, 20, 149.6, 26], [2, 20, 1.6, 26], [130, 20, 20, 26]])
+def test_a_stray_box_may_be_alone_in_its_batch(stray):
+    preds, target = synthetic.batch(3, iou_type="bbox")
+    assert cases.score([{"boxes": [stray], "scores": [1]}, *preds[1:]], target, batch=1, iou_type="bbox")["ap"] > 0
+
+
+@pytest.mark.parametrize("label", [0, -1])
+def test_padding_may_have_a_label_of_its_own(label):
+    pred, masks = perfect(ONE) | {"labels": [1]}, torch.from_numpy(np.array([ONE > 0, ONE < 0]))
+    for frame, iou_type in (({"masks": masks}, "segm"), ({"boxes": [[5, 5, 15, 15], [0] * 4]}, "bbox")):
+        assert cases.score([pred], [frame | {"labels": [1, label]}], iou_type=iou_type)["ap"] == pytest.approx(1)
+        with pytest.raises(ValueError, match="several labels"):
+            cases.score([pred], [frame | {"labels": [label, 1]}], iou_type=iou_type)
 
 
 def test_the_void_of_cityscapes_ids_plays_no_part_for_boxes():

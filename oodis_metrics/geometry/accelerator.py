@@ -45,6 +45,7 @@ def from_tensors(stacks: Sequence[Tensor]) -> tuple[Regions, int]:
 def changes(label_map: Tensor) -> tuple[Ints, Any]:
     """The pixels of a map, row by row, at which a new value begins, and those values."""
     flat = _supported(label_map).reshape(-1)
+    flat = flat != 0 if label_map.dtype == torch.bool else flat
     is_new = torch.ones(len(flat), dtype=torch.bool, device=flat.device)
     torch.ne(flat[1:], flat[:-1], out=is_new[1:])
     places = is_new.nonzero().view(-1)

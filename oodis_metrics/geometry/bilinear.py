@@ -10,9 +10,8 @@ from numba import types
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Bools, Ints, blocks
+from oodis_metrics.arrays import Bools, Ints, Size, blocks
 from oodis_metrics.geometry.compiled import INTS, kernel
-from oodis_metrics.geometry.regions import Size
 
 # Each band of rows has a window of its own, so that a few stray logits far from an object cost little.
 _ROWS_OF_A_BAND = 128

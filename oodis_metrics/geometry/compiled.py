@@ -55,6 +55,14 @@ def trailing_zeros(_: Any, word: Any) -> Any:
 
 
 @instruction
+def bit_length(_: Any, word: Any) -> Any:
+    """The place above the highest set bit."""
+    return INT(WORD), lambda context, builder, signature, arguments: builder.sub(
+        ir.IntType(64)(64), builder.ctlz(arguments[0], ir.IntType(1)(0))
+    )
+
+
+@instruction
 def prefetch(_: Any, data: Any, byte: Any) -> Any:
     """Ask for a byte to be brought into the cache. It is only a hint, so it may lie beyond the array."""
 

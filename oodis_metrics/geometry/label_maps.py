@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from oodis_metrics.arrays import Ints
-from oodis_metrics.geometry.regions import Regions, Size
+from oodis_metrics.arrays import Ints, Size
+from oodis_metrics.geometry.regions import Regions
 from oodis_metrics.geometry.runs import Runs, from_runs
 
 
@@ -27,7 +27,7 @@ class LabelMap(NamedTuple):
 def as_label_map(numbers: Any) -> LabelMap:
     """From an `(H, W)` array or tensor."""
     if isinstance(numbers, np.ndarray):
-        flat = numbers.ravel()
+        flat = numbers.ravel().view(np.uint8) != 0 if numbers.dtype == bool else numbers.ravel()
         places = np.append(0, (flat[1:] != flat[:-1]).nonzero()[0] + 1)
         run_values = flat.take(places)
     else:

@@ -8,11 +8,19 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Bools, Ints, ranges
-from oodis_metrics.geometry.compiled import INDEX, INT, INTS, REGIONS, WORDS, kernel, popcount
+from oodis_metrics.arrays import Bools, Floats, Ints, Size, ranges
+from oodis_metrics.geometry.compiled import (
+    INDEX,
+    INT,
+    INTS,
+    REGIONS,
+    WORDS,
+    bit_length,
+    kernel,
+    popcount,
+    trailing_zeros,
+)
 
-Size = tuple[int, int]
-"""Height and width."""
 Words = NDArray[np.uint64]
 
 
@@ -36,6 +44,11 @@ class Regions:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
+    @property
+    def line_length(self) -> int:
+        """The pixels of a row or, if they are numbered by columns, of a column."""
+        return self.size[not self.by_columns]
+
 
 def words_in(size: Size) -> int:
     """How many words a whole frame has."""
@@ -49,6 +62,12 @@ def empty_regions(count: int, size: Size, by_columns: bool = False) -> Regions:
 def areas(regions: Regions) -> Ints:
     """The pixels of each region."""
     return _areas(regions.starts, regions.bits)
+
+
+def tight_boxes(regions: Regions) -> Floats:
+    """`(n, 4)`: the smallest box around each region as x, y, w, h; zeros for an empty one."""
+    boxes = _tight_boxes(regions.starts, regions.index, regions.bits, regions.line_length)
+    return boxes[:, [1, 0, 3, 2]] if regions.by_columns else boxes
 
 
 def overlaps(a: Regions, b: Regions) -> Ints:
@@ -129,6 +148,32 @@ def _areas(starts: Ints, bits: Words) -> Ints:
             total += popcount(own[word])
         pixels[region] = total
     return pixels
+
+
+@kernel(*REGIONS, INT)
+def _tight_boxes(starts: Ints, index: Ints, bits: Words, length: int) -> Floats:
+    """As if the lines of this length were rows."""
+    boxes = np.zeros((len(starts) - 1, 4))
+    for region in range(len(boxes)):
+        left, right, top, row = length, 0, -1, 0
+        for word in range(starts[region], starts[region + 1]):
+            # A word may reach into several rows.
+            remaining = bits[word]
+            while remaining:
+                row = (64 * index[word] + trailing_zeros(remaining)) // length
+                offset = 64 * index[word] - row * length
+                beyond = np.uint64(min(length - offset, 64) - 1)
+                in_row = remaining ^ (remaining >> beyond >> np.uint64(1) << np.uint64(1) << beyond)
+                left, right = min(left, offset + trailing_zeros(in_row)), max(right, offset + bit_length(in_row))
+                top, remaining = row if top < 0 else top, remaining ^ in_row
+        if top >= 0:
+            boxes[region, 0], boxes[region, 1], boxes[region, 2], boxes[region, 3] = (
+                left,
+                top,
+                right - left,
+                row + 1 - top,
+            )
+    return boxes
 
 
 @kernel(*REGIONS, *REGIONS, INT)

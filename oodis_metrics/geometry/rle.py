@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from oodis_metrics.arrays import Ints
+from oodis_metrics.arrays import Ints, Size
 from oodis_metrics.geometry.compiled import INT, INTS, kernel
-from oodis_metrics.geometry.regions import Regions, Size
+from oodis_metrics.geometry.regions import Regions
 from oodis_metrics.geometry.runs import Runs, from_runs, words_of_runs
 
 # Enough for any number within a frame, and few enough that no sum overflows.

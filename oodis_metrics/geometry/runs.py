@@ -1,4 +1,4 @@
-"""Regions from and to runs of neighbouring pixels, and the operations that are plainest on runs."""
+"""Regions from and to runs of neighbouring pixels, and the change from one order of pixels to the other."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import register_jitable
 
-from oodis_metrics.arrays import Floats, Ints, ranges
+from oodis_metrics.arrays import Ints, Size, ranges
 from oodis_metrics.geometry.compiled import INT, INTS, REGIONS, kernel, popcount, trailing_zeros
-from oodis_metrics.geometry.regions import Regions, Size, Words, concatenate
+from oodis_metrics.geometry.regions import Regions, Words, concatenate
 
 _ALL_BITS = np.uint64(0xFFFFFFFFFFFFFFFF)
 
@@ -34,7 +34,7 @@ def from_runs(runs: Runs, count: int, size: Size, by_columns: bool = False) -> R
 def to_runs(regions: Regions) -> Runs:
     """The runs, region by region, each within one row (or one column, if the pixels are numbered so)."""
     start, end, region = _runs_of_words(regions.starts, regions.index, regions.bits)
-    length = line_length(regions)
+    length = regions.line_length
     first_line = start // length
     lines = (end - 1) // length - first_line + 1
     if lines.sum() == len(lines):
@@ -44,29 +44,12 @@ def to_runs(regions: Regions) -> Runs:
     return Runs(start, end, region.repeat(lines))
 
 
-def line_length(regions: Regions) -> int:
-    """The pixels of a row or, if the pixels are numbered by columns, of a column."""
-    return regions.size[not regions.by_columns]
-
-
-def tight_boxes(regions: Regions) -> Floats:
-    """`(n, 4)`: the smallest box around each region as x, y, w, h; zeros for an empty one."""
-    start, end, region = to_runs(regions)
-    line, place = np.divmod(start, line_length(regions))
-    firsts = np.diff(region, prepend=-1).nonzero()[0]
-    low = np.minimum.reduceat([place, line], firsts, axis=1)
-    high = np.maximum.reduceat([place + (end - start), line + 1], firsts, axis=1)
-    boxes = np.zeros((len(regions), 4))
-    boxes[region[firsts]] = np.concatenate([low, high - low]).T
-    return boxes[:, [1, 0, 3, 2]] if regions.by_columns else boxes
-
-
 def in_order(regions: Regions, by_columns: bool) -> Regions:
     """The same regions with their pixels numbered in this order, at a cost that follows their outlines."""
     if regions.by_columns == by_columns:
         return regions
     start, end, region = to_runs(regions)
-    length, lines = line_length(regions), regions.size[regions.by_columns]
+    length, lines = regions.line_length, regions.size[regions.by_columns]
     # A pixel that differs from its neighbour in the line before is where a run of the other order begins or ends.
     # Those pixels lie between pairs of the sorted edges of the runs and of their copies one line on.
     stride = (lines + 1) * length + 1

@@ -6,7 +6,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from oodis_metrics.arrays import Floats
+import numpy as np
+
+from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.records.table import ImageId
 
 _NAMES_OF_VOID = re.compile(r"(ignored?|void)_?((mask|map|region|area|pixel)s?)?", re.IGNORECASE)
@@ -16,7 +18,8 @@ _IMAGE_EXTENSION = re.compile(r"\.(png|jpe?g|webp|bmp|tiff?)$", re.IGNORECASE)
 def check_void_key(target: Mapping[Any, Any], where: str) -> None:
     """Refuse void under another key than `ignore`, where it would be passed over."""
     for key, value in target.items() if target.get("ignore") is None else ():
-        is_mask = getattr(value, "ndim", 0) >= 2 or (isinstance(value, Mapping) and "counts" in value)
+        first = value[0] if isinstance(value, list | tuple) and value else value
+        is_mask = getattr(first, "ndim", 0) >= 2 or (isinstance(first, Mapping) and "counts" in first)
         if is_mask and _NAMES_OF_VOID.fullmatch(str(key)):
             raise ValueError(
                 f'{where} has a mask under "{key}", which no metric reads. Give void under the key "ignore", or leave '
@@ -47,10 +50,13 @@ def check_box_precision(boxes: Any, where: str) -> None:
         )
 
 
-def look_like_another_format(boxes: Floats) -> bool:
-    """Whether most of these predicted `(4, n)` boxes, read as xyxy, end far before they begin.
+def far_inverted(boxes: Floats) -> Bools:
+    """Which of these `(4, n)` boxes end far before they begin, as they do if a width is read as a right edge."""
+    is_far: Bools = np.any(boxes[2:] < -1 - abs(boxes[:2]) / 10, axis=0)
+    return is_far
 
-    A width in place of a right edge does that. A model's stray box is one of few, or is inverted by little.
-    """
-    is_far_inverted = (boxes[2:] < -1e-3 - abs(boxes[:2]) / 10).any(axis=0)
-    return bool(2 * is_far_inverted.sum() > boxes.shape[1])
+
+def look_like_another_format(boxes: Floats) -> bool:
+    """Whether several of a batch's predicted boxes, and most, are far inverted. Fewer may be a model's strays."""
+    count = np.count_nonzero(far_inverted(boxes))
+    return bool(count >= 3 and 2 * count > boxes.shape[1])

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from oodis_metrics.arrays import Floats, Ints
+from oodis_metrics.guards.batches import far_inverted
 from oodis_metrics.guards.label_maps import BLENDING_REMEDY
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.table import Clue, FrameKey, Records
@@ -21,15 +22,31 @@ def check_data_set(name: str | None, records: Records, frames: Ints) -> None:
     clues = records.clues.take(frames)
     if not clues.any():
         return
-    mapped, blended = (np.count_nonzero(clues & int(clue)) for clue in (Clue.INSTANCE_MAP, Clue.BLENDED))
-    if 2 * blended > mapped:
+    frames_with = {clue: np.count_nonzero(clues & int(clue)) for clue in Clue}
+    blended, several = frames_with[Clue.SLIGHTLY_BLENDED], frames_with[Clue.SEVERAL_IDS]
+    if 2 * blended > several and blended + frames_with[Clue.BLENDED] >= 2:
         raise ValueError(
-            f'In {blended} of {mapped} frames of {named(name)}, values of the "instance_map" form thin rims between '
-            f"other values. {BLENDING_REMEDY}"
+            f'In {named(name)}, values of the "instance_map" form thin rims between other values, in {blended} of the '
+            f"{several} frames that have several objects. {BLENDING_REMEDY}"
         )
-    if isinstance(records, InstanceRecords):
-        _check_not_semantic(name, records, frames[clues & int(Clue.INSTANCE_MAP) != 0])
-        _check_box_units(name, records, frames)
+    if not isinstance(records, InstanceRecords):
+        return
+    if 2 * frames_with[Clue.INVERTED] > np.count_nonzero(records.prediction_count.take(frames)):
+        raise ValueError(
+            f"In most frames of {named(name)}, most predicted boxes have a negative width or height. Set `box_format` "
+            "to the boxes' format."
+        )
+    _check_not_semantic(name, records, frames[clues & int(Clue.INSTANCE_MAP) != 0])
+    if bool(frames_with[Clue.UNIT_PREDICTIONS]) != bool(frames_with[Clue.UNIT_OBJECTS]):
+        _check_box_units(name, records.select(frames), bool(frames_with[Clue.UNIT_PREDICTIONS]))
+
+
+def have_inverted_boxes(boxes: Floats, counts: Ints) -> Ints:
+    """The frames, with so many of these `(4, n)` boxes each, in which most are far inverted."""
+    if boxes[2:].min(initial=0) >= 0:
+        return counts[:0]
+    frames = counts.cumsum().searchsorted(far_inverted(boxes).nonzero()[0], "right")
+    return (2 * np.bincount(frames, minlength=len(counts)) > counts).nonzero()[0]
 
 
 def have_unit_boxes(boxes: Floats, areas: Floats, counts: Ints) -> Ints:
@@ -43,9 +60,9 @@ def have_unit_boxes(boxes: Floats, areas: Floats, counts: Ints) -> Ints:
 
 
 def _check_not_semantic(name: str | None, records: InstanceRecords, mapped: Ints) -> None:
-    """The public semantic labels have from 0.4 to 1.2 scattered pieces a frame."""
-    ids, pieces = records.sole_id.take(mapped), int(records.scattered_pieces.take(mapped).sum())
-    if len(mapped) >= 3 and ids[0] and (ids == ids[0]).all() and pieces >= max(3, len(mapped) / 5):
+    """The public semantic labels have 0.4 or more scattered pieces a frame. One frayed object must not decide."""
+    ids, pieces = records.sole_id.take(mapped), int(records.scattered_pieces.take(mapped).clip(0, 3).sum())
+    if len(mapped) >= 3 and ids[0] and (ids == ids[0]).all() and pieces >= max(3, len(mapped) / 3):
         raise ValueError(
             f'In all {len(mapped)} frames of {named(name)} that have objects, the "instance_map" has the one value '
             f"{ids[0]}, often in pieces that lie far apart. That is a semantic label, and all objects of a frame would "
@@ -53,13 +70,9 @@ def _check_not_semantic(name: str | None, records: InstanceRecords, mapped: Ints
         )
 
 
-def _check_box_units(name: str | None, records: InstanceRecords, frames: Ints) -> None:
-    clues = Clue(int(np.bitwise_or.reduce(records.clues.take(frames)))) & (Clue.UNIT_PREDICTIONS | Clue.UNIT_OBJECTS)
-    if clues not in (Clue.UNIT_PREDICTIONS, Clue.UNIT_OBJECTS):
-        return
-    own = records.select(frames)
-    sides = [("predicted", own.area), ("target", own.region_area[~own.region_ignored])]
-    (unit_side, unit_areas), (other_side, other_areas) = sides if clues == Clue.UNIT_PREDICTIONS else sides[::-1]
+def _check_box_units(name: str | None, records: InstanceRecords, are_predictions_unit: bool) -> None:
+    sides = [("predicted", records.area), ("target", records.region_area[~records.region_ignored])]
+    (unit_side, unit_areas), (other_side, other_areas) = sides if are_predictions_unit else sides[::-1]
     if unit_areas.max(initial=0) <= _UNIT_AREA and len(other_areas) and np.median(other_areas) > _UNIT_AREA:
         raise ValueError(
             f"The {unit_side} boxes of {named(name)} lie between 0 and 1, but the {other_side} boxes are in pixels, so "
@@ -92,4 +105,4 @@ def check_ids_name_frames(ranks: Sequence[Records]) -> None:
 
 def named(dataset: str | None) -> str:
     """A data set, as messages call it."""
-    return "the frames without a data set" if dataset is None else f"the data set {dataset!r}"
+    return "the unnamed data set" if dataset is None else f"the data set {dataset!r}"

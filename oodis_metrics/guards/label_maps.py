@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from oodis_metrics.arrays import Floats
+from oodis_metrics.records.table import Clue
 
 if TYPE_CHECKING:
     from oodis_metrics.geometry.label_maps import LabelMap
@@ -31,13 +32,7 @@ def check_instance_ids(values: list[int], objects: list[int], ignore_index: int 
             f"{where} holds {_listed(values)}, which are Cityscapes ids: there 0 is void and the road has an id. "
             'Give this map as "cityscapes_ids".'
         )
-    for value in {*objects[:1], *objects[-1:]}:
-        if value < 0 or (value in _HIGHEST_OF_A_TYPE and value - 1 not in objects):
-            raise ValueError(
-                f"{where} holds {value}, which looks like void but would be an object, as `ignore_index` is "
-                f"{ignore_index}. Set `ignore_index={value}` if it is void, or renumber the map: 0 is the background, "
-                "and objects count from 1."
-            )
+    _check_no_other_void(objects, ignore_index, where)
     if ignore_index is not None and ignore_index in values:
         before, after = ignore_index - 1, ignore_index + 1
         counts_up_to_it = before in objects and 1 < before == objects.index(before) + 1
@@ -65,6 +60,9 @@ def check_semantic_values(
     values: list[int], anomalies: tuple[int, ...] | None, ignore_index: int | None, filters_labels: bool, where: str
 ) -> None:
     """Refuse a `semantic_map` with values that nothing explains, or whose inliers would become anomalies."""
+    _check_no_other_void(
+        [value for value in values if value not in (ignore_index, *(anomalies or ()))], ignore_index, where
+    )
     is_usual = set(values) <= {0, 1, ignore_index}
     if anomalies is None and not is_usual:
         raise ValueError(
@@ -79,8 +77,8 @@ def check_semantic_values(
         )
 
 
-def looks_blended(label_map: LabelMap, ignore_index: int | None, where: str) -> bool:
-    """Whether many of the objects' runs are one pixel thin, and lie between a lower and a higher value.
+def blending_clues(label_map: LabelMap, ignore_index: int | None, where: str) -> Clue:
+    """For several objects: how much of their outline is one pixel thin, between a lower and a higher value.
 
     That is a clue, since true objects can be so by chance. A map in which dozens of values are so is refused.
     """
@@ -97,12 +95,13 @@ def looks_blended(label_map: LabelMap, ignore_index: int | None, where: str) -> 
     if min(map(np.count_nonzero, are_steps)) * 4 < max(map(np.count_nonzero, are_steps)):
         is_between &= ~(are_steps[0] | are_steps[1])
     is_rim, weight = is_between.any(axis=0), np.where(is_between[1], length, 1)
-    if 4 * weight[is_rim].sum() <= weight.sum():
-        return False
+    share = weight[is_rim].sum() / weight.sum()
+    if share <= 1 / 8:
+        return Clue.SEVERAL_IDS
     rims = len(np.unique(own[is_rim]))
     if rims >= _RIMS_THAT_LEAVE_NO_DOUBT and 2 * is_rim.sum() > len(run):
         raise ValueError(f"{where} has {rims} values that form thin rims between other values. {BLENDING_REMEDY}")
-    return rims >= 2
+    return Clue.SEVERAL_IDS | Clue.SLIGHTLY_BLENDED | (Clue.BLENDED if rims >= 2 and share > 1 / 4 else 0)
 
 
 def count_scattered(boxes: Floats) -> int:
@@ -112,6 +111,16 @@ def count_scattered(boxes: Floats) -> int:
     """
     around = (boxes[:, :2] + boxes[:, 2:]).max(axis=0) - boxes[:, :2].min(axis=0)
     return len(boxes) - 1 if around.prod() > 2 * boxes[:, 2:].prod(axis=1).sum() else 0
+
+
+def _check_no_other_void(values: list[int], ignore_index: int | None, where: str) -> None:
+    """Refuse the usual marks of void among these sorted values, which are not taken for void."""
+    for value in {*values[:1], *values[-1:]}:
+        if value < 0 or (value in _HIGHEST_OF_A_TYPE and value - 1 not in values):
+            raise ValueError(
+                f"{where} holds {value}, which looks like void, but `ignore_index` is {ignore_index}. Set "
+                f"`ignore_index={value}` if it is void, or else give those pixels a small number, 0 or more."
+            )
 
 
 def _are_cityscapes_ids(values: list[int]) -> bool:

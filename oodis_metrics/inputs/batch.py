@@ -7,10 +7,11 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.guards.batches import check_same_frame, check_void_key
-from oodis_metrics.inputs.columns import Side
+from oodis_metrics.inputs.columns import Side, as_array
 from oodis_metrics.inputs.dicts import Target
 from oodis_metrics.inputs.model_outputs import as_prediction
 from oodis_metrics.options import InstanceOptions, Options, is_integer
@@ -80,7 +81,7 @@ def read_batch(preds: Any, target: Any, dataset: str | None, options: Options, f
         for index, item in enumerate(target):
             check_void_key(item, target_side.where(index))
     if options.anomaly_labels is None and (pred_side.entries or target_side.entries):
-        _check_one_label([side for side in (pred_side, target_side) if "labels" in side.entries])
+        _check_one_label(pred_side, target_side)
     dataset = None if dataset is None else _dataset(dataset, "`dataset`")
     names = _own_datasets(target_side, dataset) if "dataset" in target_side.keys else repeat(dataset)
     return Batch(pred_side, target_side, list(zip(names, ids)), options)  # noqa: B905
@@ -128,14 +129,38 @@ def _image_id(value: Any, where: str) -> ImageId:
     raise TypeError(f"{where} is {value!r}. Give an int, a str or an integer tensor with one element.")
 
 
-def _check_one_label(sides: list[Side]) -> None:
-    given = [(side, side.entries["labels"]) for side in sides if len(side.entries["labels"].values)]
-    for side, (labels, counts, _) in given:
-        differs = labels != given[0][1].values[0]
-        if differs.any():
-            found = np.unique(np.concatenate([entries.values for _, entries in given])).tolist()
+def are_real(boxes: NDArray[Any]) -> Bools:
+    """Which of these `(n, 4)` target boxes are no padding, which is all 0 or all -1."""
+    is_real: Bools = (boxes != boxes[:, :1]).any(axis=1) | (boxes[:, 0] > 0)
+    return is_real
+
+
+def _check_one_label(preds: Side, target: Side) -> None:
+    given = [(side, side.entries["labels"]) for side in (preds, target) if "labels" in side.entries]
+    every_label = np.concatenate([np.empty(0), *(entries.values for _, entries in given)])
+    if (every_label == every_label[:1]).all():
+        return
+    # Padding may have a label of its own.
+    counted = [np.ones(len(entries.values), bool) if side is preds else _not_padding(side) for side, entries in given]
+    found = np.concatenate([entries.values[kept] for (_, entries), kept in zip(given, counted, strict=True)])
+    for (side, (labels, counts, _)), kept in zip(given, counted, strict=True):
+        if len(found) and (differs := kept & (labels != found[0])).any():
             remedy = (
-                f"The batch holds several labels, {found[:12]}, and OoDIS scores one class. Set "
+                f"The batch holds several labels, {np.unique(found).tolist()[:12]}, and OoDIS scores one class. Set "
                 '`anomaly_labels` to those that mean an anomaly, or drop the "labels" key to score every instance.'
             )
             raise side.refuse("labels", [max(count, 0) for count in counts], differs, labels, remedy)
+
+
+def _not_padding(target: Side) -> Bools:
+    """For each of the targets' labels, False where its box, or else its mask in a stack, shows it to be padding."""
+    frames = []
+    for item, count in zip(target.items, target.entries["labels"].counts, strict=True):
+        boxes, masks = item.get("boxes", ()), item.get("masks", ())
+        if count > 0 and np.shape(boxes) == (count, 4):
+            frames.append(are_real(as_array(boxes)))
+        elif count > 0 and getattr(masks, "ndim", 0) > 2 and len(masks) == count:
+            frames.append(as_array(masks.reshape(count, -1).any(1)) != 0)
+        else:
+            frames.append(np.ones(max(count, 0), bool))
+    return np.concatenate(frames)

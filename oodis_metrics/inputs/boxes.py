@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from oodis_metrics.arrays import Bools, Floats
 from oodis_metrics.guards.batches import check_box_precision, look_like_another_format
-from oodis_metrics.inputs.batch import Batch
+from oodis_metrics.inputs.batch import Batch, are_real
 from oodis_metrics.inputs.columns import Side, joined_tensors
 from oodis_metrics.options import BoxFormat
 
@@ -52,8 +52,7 @@ def read_boxes(batch: Batch, box_format: BoxFormat) -> Boxes:
 
     end, is_real = len(scores), None
     if extent.size and extent.item(extent.argmin()) <= 0:
-        # Targets are padded with boxes of all 0, or of all -1.
-        is_real = (given[end:] != given[end:, :1]).any(axis=1) | (given[end:, 0] > 0)
+        is_real = are_real(given[end:])
         is_inverted: Any = (extent < 0).any(axis=0)
         is_inverted[end:] &= is_real
         is_inverted[:end] &= box_format == "xyxy" and look_like_another_format(boxes[:, :end])

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oodis_metrics.arrays import Size, blocks
 from oodis_metrics.geometry.label_maps import as_label_map, from_label_map
 from oodis_metrics.geometry.pixels import from_array
-from oodis_metrics.geometry.regions import Regions, Size
+from oodis_metrics.geometry.regions import Regions
 from oodis_metrics.geometry.runs import joined
 from oodis_metrics.geometry.threads import CALLING_THREAD_ONLY
 from oodis_metrics.inputs.coco_masks import encode_coco_masks, stated_size
@@ -24,6 +25,7 @@ _SMALL_PART = 1 << 23
 # A part of RLEs or of masks on an accelerator has a high fixed cost. Its regions take up to 48 MiB.
 _LARGE_PART = 1 << 28
 _MASKS_OF_A_PART_OF_UNKNOWN_SIZE = 16
+_COCO_FORMS = dict, list, tuple, Mapping
 
 
 class Masks(NamedTuple):
@@ -36,14 +38,18 @@ class Masks(NamedTuple):
     """By the number of its first mask, a function from the frame's size to the regions of a part."""
     nbytes: float
     """How much there is to read, as `spread` takes it."""
+    needs_size: bool = False
+    """Whether they are bare polygons. Without the frame's size, they are drawn in one that just holds them."""
 
 
 def read_masks(masks: Any, where: str) -> Masks:
     """A stack, a sequence of masks, or the `SegmentMap` of a model's output."""
     if isinstance(masks, SegmentMap):
         return _from_map(read_plane(masks.values, where), masks.ids, where, is_strict=False)
+    if isinstance(masks, (list, tuple)) and masks and isinstance(masks[0], _COCO_FORMS):
+        return _from_coco_masks(masks, where)
     if not hasattr(masks, "shape") and isinstance(masks, Sequence) and not isinstance(masks, (str, bytes)):
-        return _from_sequence(masks, where)
+        return _from_planes(masks, where)
     stack = read_pixels(masks, where)
     if stack.ndim and not len(stack):
         return Masks(0, None, {}, 0)
@@ -64,8 +70,8 @@ def read_masks(masks: Any, where: str) -> Masks:
 
 def read_one_mask(mask: Any, where: str) -> Masks:
     """A single mask in any form."""
-    if isinstance(mask, (dict, list, tuple, Mapping)):
-        return _from_sequence([mask], where)
+    if isinstance(mask, _COCO_FORMS):
+        return _from_coco_masks([mask], where)
     plane = read_plane(mask, where)
     return Masks(1, tuple(plane.shape), {0: partial(_encode_stacks, [plane[None]], where)}, shared_bytes(plane))
 
@@ -80,29 +86,33 @@ def shared_bytes(pixels: Any) -> float:
     return pixels.nbytes if isinstance(pixels, np.ndarray) else CALLING_THREAD_ONLY
 
 
-def _from_sequence(masks: Sequence[Any], where: str) -> Masks:
-    size, step, nbytes = None, _MASKS_OF_A_PART_OF_UNKNOWN_SIZE, 0.0
-    encode: Callable[..., Regions] = _encode_planes
-    if not isinstance(masks, (list, tuple)):
-        nbytes = CALLING_THREAD_ONLY
-    elif masks and isinstance(masks[0], (dict, list, tuple, Mapping)):
-        encode = encode_coco_masks
-        for index, mask in enumerate(masks):
-            if not isinstance(mask, (list, tuple)):
-                size = stated_size(mask, f"{where}[{index}]")
-                step = max(1, _LARGE_PART // math.prod(size))
-                break
-    elif masks:
+def unknown_size(where: str) -> ValueError:
+    """The error for bare polygons that have to be drawn at their frame's size."""
+    return ValueError(
+        f"{where} has polygons, and nothing else in the frame tells its size. Give each mask as "
+        '{"size": [H, W], "polygons": polygons}.'
+    )
+
+
+def _from_coco_masks(masks: Sequence[Any], where: str) -> Masks:
+    for index, mask in enumerate(masks):
+        if not isinstance(mask, (list, tuple)):
+            size = stated_size(mask, f"{where}[{index}]")
+            step = max(1, _LARGE_PART // (size[0] * size[1]))
+            parts = {n: partial(encode_coco_masks, masks[n : n + step], where, n) for n in range(0, len(masks), step)}
+            return Masks(len(masks), size, dict(parts), 0)
+    return Masks(len(masks), None, {0: partial(encode_coco_masks, masks, where, 0)}, 0, needs_size=True)
+
+
+def _from_planes(masks: Sequence[Any], where: str) -> Masks:
+    # Other sequences than lists and tuples may decode their masks as they are asked for.
+    size, step, nbytes = None, _MASKS_OF_A_PART_OF_UNKNOWN_SIZE, CALLING_THREAD_ONLY if len(masks) else 0
+    if isinstance(masks, (list, tuple)) and masks:
         masks = [read_plane(mask, f"{where}[{index}]") for index, mask in enumerate(masks)]
         size, nbytes = tuple(masks[0].shape), sum(map(shared_bytes, masks))
         step = max(1, (_SMALL_PART if isinstance(masks[0], np.ndarray) else _LARGE_PART) // math.prod(size))
-    parts: dict[int, Callable[[Size | None], Regions]] = {}
-    for first in range(0, len(masks), step):
-        if encode is _encode_planes:
-            parts[first] = partial(encode, masks, where, range(first, min(first + step, len(masks))))
-        else:
-            parts[first] = partial(encode, masks[first : first + step], where, first)
-    return Masks(len(masks), size, parts, nbytes)
+    parts = {part.start: partial(_encode_planes, masks, where, part) for part in blocks(0, len(masks), step)}
+    return Masks(len(masks), size, dict(parts), nbytes)
 
 
 def _from_map(plane: Any, ids: Sequence[int], where: str, is_strict: bool) -> Masks:
@@ -120,11 +130,11 @@ def _from_map(plane: Any, ids: Sequence[int], where: str, is_strict: bool) -> Ma
     return Masks(len(ids), tuple(plane.shape), {0: encode}, shared_bytes(plane))
 
 
-def _encode_planes(masks: Sequence[Any], where: str, numbers: range, size: Size | None) -> Regions:
+def _encode_planes(masks: Sequence[Any], where: str, part: slice, size: Size | None) -> Regions:
     """Planes on the host are encoded as they are read, and those that follow each other on one device together."""
     parts: list[Regions] = []
     waiting: list[Any] = []
-    for number in numbers:
+    for number in range(part.start, part.stop):
         plane = read_plane(masks[number], f"{where}[{number}]")
         check_size(plane.shape, size := size or tuple(plane.shape), f"{where}[{number}]")
         if waiting and (isinstance(plane, np.ndarray) or plane.device != waiting[0].device):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-Size = tuple[int, int]
+from oodis_metrics.arrays import Size
 
 
 def read_pixels(value: Any, where: str) -> Any:

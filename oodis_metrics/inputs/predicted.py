@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from oodis_metrics.arrays import Bools, Floats, Ints
-from oodis_metrics.geometry.regions import Regions, Size, areas, select
+from oodis_metrics.arrays import Bools, Floats, Ints, Size
+from oodis_metrics.geometry.regions import Regions, areas, select
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.masks import Masks, read_masks, read_predicted_map
 

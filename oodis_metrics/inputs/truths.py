@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from oodis_metrics.arrays import Size
 from oodis_metrics.geometry.components import components
 from oodis_metrics.geometry.label_maps import as_label_map, from_label_map
-from oodis_metrics.geometry.regions import Regions, Size, areas, checksum, empty_regions, select, union, without
-from oodis_metrics.geometry.runs import in_order, joined, tight_boxes
+from oodis_metrics.geometry.regions import Regions, areas, checksum, empty_regions, select, tight_boxes, union, without
+from oodis_metrics.geometry.runs import in_order, joined
 from oodis_metrics.guards import label_maps as guards
 from oodis_metrics.inputs.batch import Batch
-from oodis_metrics.inputs.coco_masks import reach_of_polygons
-from oodis_metrics.inputs.masks import Masks, read_masks, read_one_mask, shared_bytes
+from oodis_metrics.inputs.masks import Masks, read_masks, read_one_mask, shared_bytes, unknown_size
 from oodis_metrics.inputs.planes import read_plane
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.table import Clue
@@ -71,12 +71,12 @@ def read_truth(batch: Batch, index: int, predicted: Masks = NO_MASKS, has_instan
     if forms and forms[0] in MAP_FORMS:
         plane = read_plane(item[forms[0]], where, kinds="biu" if forms[0] == "semantic_map" else "iu")
         return GivenTruth(
-            partial(_from_map, plane, forms[0], ignore, batch, where), shared_bytes(plane) + ignore.nbytes
+            partial(_from_label_map, plane, forms[0], ignore, batch, where), shared_bytes(plane) + ignore.nbytes
         )
     masks = read_masks(item["masks"], where) if forms else NO_MASKS
     size = masks.size or ignore.size or predicted.size
-    if size is None and masks.total and not predicted.total and isinstance(item["masks"][0], (list, tuple)):
-        size = reach_of_polygons(item["masks"], where)
+    if size is None and masks.needs_size + ignore.needs_size + predicted.needs_size > 1:
+        raise unknown_size(target.where(index))
     return GivenTruth(partial(_from_masks, masks, ignore, size), masks.nbytes + ignore.nbytes)
 
 
@@ -109,7 +109,7 @@ def _from_masks(masks: Masks, ignore: Masks, size: Size | None) -> Truth:
     return Truth(instances, [encode(size) for encode in ignore.parts.values()], size)
 
 
-def _from_map(plane: Any, form: str, ignore: Masks, batch: Batch, where: str) -> Truth:
+def _from_label_map(plane: Any, form: str, ignore: Masks, batch: Batch, where: str) -> Truth:
     label_map, options = as_label_map(plane), batch.options
     values, ignore_index, clues = label_map.values, options.ignore_index, 0
     is_for_instances = isinstance(options, InstanceOptions)
@@ -127,8 +127,8 @@ def _from_map(plane: Any, form: str, ignore: Masks, batch: Batch, where: str) ->
     else:
         objects = [value for value in values if value != 0 and value != ignore_index]
         guards.check_instance_ids(values, objects, ignore_index, where)
-        is_blended = len(objects) > 1 and guards.looks_blended(label_map, ignore_index, where)
-        clues = Clue.INSTANCE_MAP * bool(objects) | Clue.BLENDED * is_blended
+        clues = guards.blending_clues(label_map, ignore_index, where) if len(objects) > 1 else 0
+        clues |= Clue.INSTANCE_MAP if objects else 0
 
     voids = [from_label_map(label_map, dict.fromkeys(void, 0), 1)] if void else []
     voids += [encode(label_map.size) for encode in ignore.parts.values()]

@@ -14,7 +14,8 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Raw, Struct
 
-from oodis_metrics.io.layout import MAX_FRAMES_PER_FILE, MAX_JSON_BYTES, MAX_JSON_OBJECTS, MAX_PIXELS, Size
+from oodis_metrics.arrays import Size
+from oodis_metrics.io.layout import MAX_FRAMES_PER_FILE, MAX_JSON_BYTES, MAX_JSON_OBJECTS, MAX_PIXELS
 from oodis_metrics.io.messages import FileError, reading
 from oodis_metrics.io.source import Source
 

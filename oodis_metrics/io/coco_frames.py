@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from oodis_metrics.arrays import Size
 from oodis_metrics.inputs.boxes import MAX_COORDINATE
 from oodis_metrics.io.categories import Categories
 from oodis_metrics.io.coco import CocoFile
@@ -17,7 +18,6 @@ from oodis_metrics.io.layout import (
     MAX_MASKS_PER_FRAME,
     MAX_NUMBERS_PER_FRAME,
     MAX_PIXELS,
-    Size,
     shown,
 )
 from oodis_metrics.io.messages import FileError

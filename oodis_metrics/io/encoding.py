@@ -59,9 +59,12 @@ def _boxes(frame: Batch, box_format: BoxFormat) -> tuple[list[float], list[Any]]
 
 def _masks(frame: Batch) -> tuple[list[float], list[Any]]:
     from oodis_metrics.geometry.regions import plane
+    from oodis_metrics.inputs.masks import unknown_size
     from oodis_metrics.inputs.predicted import read_predicted_masks
 
     (predicted,) = read_predicted_masks(frame)
+    if predicted.masks.needs_size:
+        raise unknown_size(frame.preds.where(0))
     size, all_scores, pngs = predicted.masks.size, [], []
     for first in predicted.masks.parts:
         regions, scores, _ = predicted.counted(first, size, keeps_empty=False)

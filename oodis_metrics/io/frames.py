@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from oodis_metrics.arrays import Size
 from oodis_metrics.io import coco_frames
 from oodis_metrics.io.categories import Categories, check_known, kept_categories
 from oodis_metrics.io.contents import Labels, Submission
 from oodis_metrics.io.labels import read_label
-from oodis_metrics.io.layout import DATASETS, LARGEST_SIZE, MAX_PAIRS_PER_FRAME, Size, Task
+from oodis_metrics.io.layout import DATASETS, LARGEST_SIZE, MAX_PAIRS_PER_FRAME, Task
 from oodis_metrics.io.mask_lists import MaskFiles, read_mask_list
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair

@@ -6,9 +6,9 @@ import re
 import unicodedata
 from typing import Literal
 
+from oodis_metrics.arrays import Size
+
 Task = Literal["segmentation", "detection"]
-Size = tuple[int, int]
-"""Height and width."""
 
 DATASETS = ("fishyscapes", "roadanomaly", "roadobstacle")
 FRAMES_OF_A_SUBMISSION = dict(zip(DATASETS, (2_239, 100, 412), strict=True))

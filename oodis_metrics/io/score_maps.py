@@ -12,7 +12,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from oodis_metrics.io.layout import MAX_ARRAY_BYTES, MAX_PIXELS, Size, shown
+from oodis_metrics.arrays import Size
+from oodis_metrics.io.layout import MAX_ARRAY_BYTES, MAX_PIXELS, shown
 from oodis_metrics.io.messages import FileError, listed, reading
 from oodis_metrics.io.source import Source, open_member
 

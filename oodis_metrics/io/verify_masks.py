@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from oodis_metrics.arrays import Size
 from oodis_metrics.io.layout import (
     CATEGORY,
     DATASETS,
@@ -19,7 +20,6 @@ from oodis_metrics.io.layout import (
     LOST_AND_FOUND_SIZE,
     MAX_MASKS_PER_FRAME,
     MAX_TEXT_BYTES,
-    Size,
     shown,
 )
 from oodis_metrics.io.mask_lists import SOFT_MASK, as_number, read_line

@@ -28,11 +28,17 @@ class Clue(IntFlag):
     INSTANCE_MAP = 2
     """Its target was an `instance_map` with objects."""
     BLENDED = 4
-    """That map looked as if it had been resized with interpolation."""
+    """That map looked much as if it had been resized with interpolation."""
     UNIT_PREDICTIONS = 8
     """A predicted box lay within about 0..1."""
     UNIT_OBJECTS = 16
     """A target box did."""
+    SEVERAL_IDS = 32
+    """Its `instance_map` had several objects, without which it cannot look blended."""
+    SLIGHTLY_BLENDED = 64
+    """That map looked at least a little so."""
+    INVERTED = 128
+    """Most of its predicted boxes ended far before they began."""
 
 
 class Column(NamedTuple):

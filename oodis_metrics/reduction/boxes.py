@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oodis_metrics.geometry.boxes import box_overlaps
-from oodis_metrics.guards.data_sets import have_unit_boxes
+from oodis_metrics.guards.data_sets import have_inverted_boxes, have_unit_boxes
 from oodis_metrics.inputs.boxes import Boxes
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.records.table import Clue, FrameKey
@@ -41,6 +41,7 @@ def box_records(keys: list[FrameKey], boxes: Boxes, min_area: float) -> Instance
     clues = np.zeros(len(keys), np.uint16)
     clues[have_unit_boxes(predictions, area, prediction_count)] = Clue.UNIT_PREDICTIONS
     clues[have_unit_boxes(objects, object_area, object_count)] |= int(Clue.UNIT_OBJECTS)
+    clues[have_inverted_boxes(predictions, prediction_count)] |= int(Clue.INVERTED)
     data, ends = objects.T.tobytes(), (object_count.cumsum() * 4 * objects.itemsize).tolist()
     return InstanceRecords(
         keys=keys,

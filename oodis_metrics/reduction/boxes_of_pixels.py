@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 from oodis_metrics.geometry.coverage import covered_area
-from oodis_metrics.geometry.regions import Regions, areas, union
-from oodis_metrics.geometry.runs import joined, tight_boxes
+from oodis_metrics.geometry.regions import Regions, areas, tight_boxes, union
+from oodis_metrics.geometry.runs import joined
 from oodis_metrics.inputs.batch import Batch
 from oodis_metrics.inputs.boxes import Boxes, read_boxes
 from oodis_metrics.inputs.columns import Side
+from oodis_metrics.inputs.masks import read_masks
 from oodis_metrics.inputs.predicted import read_predicted_masks
 from oodis_metrics.inputs.truths import MAP_FORMS, NO_MASKS, Truth, read_truth
 from oodis_metrics.options import BoxFormat, InstanceOptions
@@ -27,7 +28,15 @@ def boxes_and_truth(frame: Batch, box_format: BoxFormat) -> tuple[Boxes, Truth]:
     has_instances = target.has(*MAP_FORMS) or (target.has("masks") and not target.has("boxes"))
     truth = read_truth(frame, 0, masks, has_instances).encode()
     if has_masks:
-        preds = _with_boxes(preds, [tight_boxes(encode(truth.size)) for encode in masks.parts.values()], box_format)
+        # Masks that give way to the target's boxes still tell its size.
+        size = (
+            truth.size
+            if has_instances
+            else read_masks(target.values("masks")[0] if target.has("masks") else (), target.where(0)).size
+        )
+        preds = _with_boxes(
+            preds, [tight_boxes(encode(size or truth.size)) for encode in masks.parts.values()], box_format
+        )
     if target.has("boxes"):
         truth = Truth([], truth.void, truth.size)
     elif has_instances:

@@ -10,9 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from oodis_metrics.analysis.frames import kept_positions
-from oodis_metrics.arrays import Bools, Floats
-from oodis_metrics.geometry.regions import Regions, plane, select
-from oodis_metrics.geometry.runs import tight_boxes
+from oodis_metrics.arrays import Bools, Floats, Size
+from oodis_metrics.geometry.regions import Regions, plane, select, tight_boxes
 from oodis_metrics.inputs.batch import Batch, read_batch
 from oodis_metrics.inputs.predicted import read_predicted_masks
 from oodis_metrics.inputs.truths import read_truth
@@ -20,7 +19,7 @@ from oodis_metrics.options import InstanceOptions, is_integer
 from oodis_metrics.reduction import to_records
 from oodis_metrics.reduction.boxes_of_pixels import boxes_and_truth, void_of
 from oodis_metrics.reduction.masks import scored_regions
-from oodis_metrics.report.photographs import Size, as_bytes, channels_last, without_padding
+from oodis_metrics.report.photographs import as_bytes, channels_last, without_padding
 from oodis_metrics.scoring.matching import match_at
 from oodis_metrics.scoring.ranking import Ranking
 

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from oodis_metrics.arrays import Size
 from oodis_metrics.inputs.columns import as_array
-
-Size = tuple[int, int]
 
 _CHANNELS = (1, 3, 4)
 # A band of one colour that is thinner than this share of the image would move no outline visibly.
