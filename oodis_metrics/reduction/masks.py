@@ -49,13 +49,14 @@ def mask_records(batch: Batch, options: InstanceOptions) -> InstanceRecords:
     def measure(index: int) -> _Frame:
         truth, masks = given[index].encode(), predicted[index].masks
         instances, ignore, rows = scored_regions(truth, batch, index, options)
-        # By their first row, and by the order of their pixels.
-        groups = {0: {instances.by_columns: instances}, len(rows.areas) - 1: {ignore.by_columns: ignore}}
+        # Those that have any pixel, by their first row and by the order of their pixels.
+        firsts = (0, instances), (len(rows.areas) - 1, ignore)
+        groups = {row: {regions.by_columns: regions} for row, regions in firsts if len(regions.bits)}
 
         def measure_part(first: int) -> tuple[Floats, Ints, dict[int, Ints]]:
             part, scores, pixels = predicted[index].counted(first, truth.size, keeps_empty)
             pairs = {}
-            for row, by_order in groups.items() if truth.size else ():
+            for row, by_order in groups.items():
                 # The truth has fewer regions, so it is the side that changes its order.
                 if part.by_columns not in by_order:
                     by_order[part.by_columns] = in_order(by_order[not part.by_columns], part.by_columns)
