@@ -148,7 +148,8 @@ def threads():
 def test_threads_change_no_bit_are_no_more_than_torch_has_and_name_the_first_error(threads):
     preds, target = synthetic.batch(3, size=(1000, 2000), predictions=12)
     results = []
-    for count in (1, 3):
+    # Threads are kept for each count, so only a count that no other test sets starts new ones.
+    for count in (1, 7):
         threads(count)
         before = threading.active_count()
         results += [cases.bits(cases.score(preds, target, batch=batch)) for batch in (1, 3)]
