@@ -71,7 +71,8 @@ def plot_errors(
         (only,) = errors
         handles = _counts_of_one(counts, only)
         labels = [f"false alarms ({only.false_alarms:,})", f"misses ({only.misses:,})"]
-        titles = f"Errors at IoU {iou:g}, beside {only.hits:,} hits", f"Gain if fixed, from {100 * only.ap:.1f}"
+        hits = "1 hit" if only.hits == 1 else f"{only.hits:,} hits"
+        titles = f"Errors at IoU {iou:g}, beside {hits}", f"Gain if fixed, from {100 * only.ap:.1f}"
         gain_colours = iter([GREEN])
     counts.set(title=titles[0], xlabel="Count")
     counts.xaxis.set_major_locator(MaxNLocator(5, integer=True))
