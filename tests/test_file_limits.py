@@ -104,10 +104,14 @@ def full_disk():
 
 def test_on_a_full_disk_the_old_file_stays_and_the_error_names_it(run, tmp_path, full_disk):
     boxes, labels = write(tmp_path / "a.zip", BOXES), write(tmp_path / "labels", LABELS)
-    out = write(tmp_path / "out", {"scores.txt": b"old", "mine.zip": b"old"})
-    with full_disk():
-        status, table, err = run("evaluate", boxes, labels, out)
-    assert status == 1 and "weighted" in table and err == f"error: {out / 'scores.txt'}: File too large.\n"
+    old = dict.fromkeys(["scores.txt", "mine.zip", "report.html", "ours.oodis"], b"old")
+    out = write(tmp_path / "out", old)
+    # Matplotlib writes its list of fonts on first use.
+    assert run("evaluate", boxes, labels, "--report", tmp_path / "report.html")[0] == 0
+    for name, option in (("scores.txt", None), ("report.html", "--report"), ("ours.oodis", "--save")):
+        with full_disk():
+            status, table, err = run("evaluate", boxes, labels, *([option, out / name] if option else [out]))
+        assert status == 1 and "weighted" in table and err == f"error: {out / name}: File too large.\n"
     for iou_type in ("segm", "bbox"):
         with (
             pytest.raises(OSError, match=r"mine\.zip"),
@@ -115,7 +119,7 @@ def test_on_a_full_disk_the_old_file_stays_and_the_error_names_it(run, tmp_path,
             SubmissionWriter(out / "mine.zip", iou_type, "xywh") as writer,
         ):
             writer.add("roadanomaly", "a.png", sub.frames()[0][0])
-    assert {path.name: path.read_bytes() for path in out.iterdir()} == {"scores.txt": b"old", "mine.zip": b"old"}
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == old
 
 
 @posix_only
