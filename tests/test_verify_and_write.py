@@ -47,6 +47,7 @@ ACCEPTED = {
     "description with a BOM": MASKS | {"description.txt": b"\xef\xbb\xbfname: A"},
     "empty folder with boxes": BOXES | {"results/": b""},
     "NaN in another field": result(iou=float("nan")),
+    "other types in fields that are not read": result(area=[12.0], iscrowd=0.0, file_name=7),
     "repeated spaces": list_as(lambda data: data.replace(b" ", b"  ") + b"\n\n"),
 }
 FAULTS = {

@@ -62,6 +62,14 @@ class Annotation(Struct, gc=False):
         return self.bbox is not None and any(msgspec.structs.astuple(self.bbox))
 
 
+class _UploadedResult(Annotation, gc=False):
+    """A result for the leaderboard, which does not look at these fields, so that they may hold anything."""
+
+    iscrowd: Raw = Raw()  # type: ignore[assignment]
+    area: Raw = Raw()  # type: ignore[assignment]
+    file_name: Raw = Raw()  # type: ignore[assignment]
+
+
 class Image(Struct, gc=False):
     id: int | _Name
     file_name: _Name | None = None
@@ -135,7 +143,7 @@ def check_total_size(source: Source, names: Sequence[str]) -> None:
 def decode_results(data: bytes, where: str, strict: bool = False) -> CocoFile:
     """A list of results, or a dict that has them as `annotations`. Unless `strict`, numbers may be given as text."""
     what = "a list of COCO results, each with image_id, score, and bbox or segmentation"
-    decoder = msgspec.json.Decoder(list[Annotation] if strict else list[Annotation] | _Contents, strict=strict)
+    decoder = msgspec.json.Decoder(list[_UploadedResult] if strict else list[Annotation] | _Contents, strict=strict)
     file = _indexed(_decoded(data, decoder, where, what), where, "result", {})
     for position, result in enumerate(file.annotations):
         if result.score is None or not math.isfinite(result.score):
