@@ -187,6 +187,30 @@ def test_categories(evaluate):
     assert "has category_id 5 (box), but" in evaluate(each(RESULTS, category_id=5), cows, *MASK_TASK)[2]
 
 
+def test_categories_that_are_numbered_otherwise_than_in_the_labels(evaluate):
+    labels = relabelled(category_id=lambda annotation: 1 + annotation["id"] % 2)
+    alike = [result | {"category_id": 1 + (number + 1) % 2} for number, result in enumerate(RESULTS)]
+    options = *MASK_TASK, "--category", 1
+    from_zero = each(alike, category_id=lambda result: result["category_id"] - 1)
+    for both in ((from_zero, labels), (each(RESULTS, category_id=0), TRUTH)):
+        status, _, err = evaluate(*both, *options)
+        assert status == 1 and "numbers its categories from 0" in err
+    assert five(evaluate(each(RESULTS, category_id=0), TRUTH, *MASK_TASK, "--category", 0)) == MASK_SCORES
+    result = evaluate(each(RESULTS, category_id=0), labels, *MASK_TASK, "--category", 0, 1, 2)
+    assert five(result) == MASK_SCORES and result[2] == ""
+    result = evaluate(alike + each(RESULTS[:1], category_id=0), labels, *options)
+    assert five(result) == pycocotools_scores(alike, labels, "segm") and "0, which the labels do not know" in result[2]
+    result = evaluate(each(RESULTS, category_id=2), labels, *options)
+    assert five(result)["ap"] == 0 and "no result of the chosen categories, only of 2" in result[2]
+    assert "Check --category" in evaluate(each(RESULTS, category_id=7), labels, *MASK_TASK, "--category", 7)[2]
+
+
+def test_file_names_outweigh_the_numbers_of_another_export(evaluate):
+    results = each(RESULTS, image_id=lambda r: 4 - r["image_id"], file_name=lambda r: f"{stem(r)}.jpg")
+    results = each(results[:3], file_name="unlabelled.jpg") + results[3:]
+    assert five(evaluate(results, TRUTH, *MASK_TASK)) == pycocotools_scores(RESULTS[3:], TRUTH, "segm")
+
+
 def test_what_is_guessed_or_passed_over_gets_a_note(evaluate):
     assert "They are scored as one class" in evaluate(each(RESULTS, category_id=0), TRUTH, *MASK_TASK)[2]
     assert "taken for the images' file names" in evaluate(each(RESULTS, image_id=stem), TRUTH, *MASK_TASK)[2]
@@ -237,6 +261,12 @@ REFUSED = {
     "huge image": (RESULTS, TRUTH | {"images": each(TRUTH["images"], height=10**9)}, "over the limit"),
     "one id twice": (RESULTS, TRUTH | {"images": TRUTH["images"] * 2}, "the same id"),
     "unknown image": (RESULTS, relabelled(image_id=9), 'is not among the "images"'),
+    "another split": (each(RESULTS, file_name=lambda r: f"x{r['image_id']}.jpg"), TRUTH, "image 1 is named 'x1', but"),
+    "names that differ only in their folders": (
+        each(RESULTS, image_id=lambda result: f"{result['image_id']}/a.jpg"),
+        WRITTEN["one name in several folders"][1],
+        "fits the images 1 and 2",
+    ),
     "sides swapped": (TRUTH, RESULTS, "result 0: has no score"),
 }
 

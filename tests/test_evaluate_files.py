@@ -131,7 +131,7 @@ def test_one_flat_data_set_against_the_public_download(evaluate):
     unlabelled = {"09_Platz_000000_000000_gtCoarse_instanceIds_pred.txt": b"\xff never read"}
     status, out, err = evaluate(only(MASKS, "fishyscapes/") | unlabelled, labels, "folder")
     assert (status, json.loads(out)) == (0, overall(sub.mask_scores(["fishyscapes"])))
-    assert err == "Predicted frames without labels, skipped: 1.\n"
+    assert err.startswith("Predicted frames without labels, skipped: 1, such as '") and err.count("\n") == 1
     result = evaluate(MASKS, labels)
     assert scores(result) == sub.mask_scores(["fishyscapes"]) and "skipped: 5" in result[2]
 

@@ -77,6 +77,11 @@ SOFT = edited(
 NOTED = {
     "soft mask": (SOFT, LABELS, f"every non-zero pixel counts: {A_MASK}."),
     "unlisted mask": (MASKS | {"roadanomaly/b.png": MASKS[A_MASK]}, LABELS, "names them: roadanomaly/b.png."),
+    "several classes": (
+        edited(MASKS, sub.A_LIST, lambda data: data.replace(b" 1 ", b" 24 ")),
+        LABELS,
+        "several labels, which are scored as one class: 1, 24.",
+    ),
     "other files": (MASKS | {"a.txt": b"", "b.json": b"{}"}, LABELS, "hold no results: a.txt, b.json."),
     "score maps": (MASKS | {"a.npy": b""}, LABELS, "results for segmentation: a.npy."),
     "almost a label": (MASKS, LABELS | {"a_instanceIds.tif": b""}, "no labels of a known kind: a_instanceIds.tif."),
@@ -95,6 +100,12 @@ def test_the_leaderboards_number_and_one_note(evaluate, case):
     submission, labels, note = NOTED[case]
     result = evaluate(submission, labels)
     assert scores(result) == sub.mask_scores() and result[2].endswith(f"{note}\n") and result[2].count("\n") == 1
+
+
+def test_a_submitted_set_without_labels_is_named(evaluate):
+    result = evaluate(MASKS, only(LABELS, "fishyscapes", "fishyscapes"))
+    assert scores(result) == sub.mask_scores(["fishyscapes"])
+    assert "Submitted but not labelled, so not scored: roadanomaly, roadobstacle." in result[2]
 
 
 def test_folders_that_only_one_side_has_are_pooled_with_a_note(evaluate):

@@ -1,5 +1,6 @@
 """`oodis-metrics evaluate` and `evaluate_score_maps` on folders of score maps."""
 
+import contextlib
 import io
 import json
 import tracemalloc
@@ -12,6 +13,7 @@ import torch
 from submissions import SIZE, only, png, renamed, scores, write
 
 from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP
+from oodis_metrics.cli import main
 from oodis_metrics.evaluation import load_all
 from oodis_metrics.io import FileError, evaluate_score_maps
 from oodis_metrics.predictions import from_score_map
@@ -152,6 +154,54 @@ def test_fishyscapes_labels_have_a_running_number(evaluate):
     name, (score_map, label) = "04_Weg_8_000000_000030", frame(0)
     result = evaluate({f"{name}_leftImg8bit.npy": saved(np.save, score_map)}, {f"0000_{name}_labels.png": png(label)})
     assert scores(result)["frames"] == 1
+
+
+@pytest.mark.parametrize("folder", ["fs_lost_and_found", "FS_LAF", "fishyscapes/LostAndFound", "fishyscapes/Static"])
+def test_fishyscapes_has_the_anomaly_track_under_all_its_names(run, tmp_path, folder):
+    maps = write(tmp_path / "maps", only(MAPS, "RoadAnomaly21/"))
+    labels = write(tmp_path / folder, only(LABELS, "RoadAnomaly21/"))
+    for given in (labels, labels / "labels_masks"):
+        assert scores(run("evaluate", maps, given, "--json"))["siou"] == in_memory()["roadanomaly/siou"]
+
+
+def test_the_two_sets_within_a_folder_of_fishyscapes_are_not_pooled(run, tmp_path):
+    folders = {"RoadAnomaly21": "fishyscapes/LostAndFound", "RoadObstacle21": "fishyscapes/Static"}
+    maps, labels = write(tmp_path / "a", renamed(MAPS, **folders)), write(tmp_path / "b", renamed(LABELS, **folders))
+    expected = in_memory()
+    for within, first, second in (("", "fishyscapes", "fs_static"), ("fishyscapes", "LostAndFound", "Static")):
+        result = scores(run("evaluate", maps / within, labels / within, "--json"))
+        assert result[f"{first}/siou"] == expected["roadanomaly/siou"]
+        assert result[f"{second}/pixel_ap"] == expected["roadobstacle/pixel_ap"]
+
+
+def test_the_folders_of_two_different_sets_get_a_note(run, tmp_path):
+    maps, labels = write(tmp_path / "maps", MAPS), write(tmp_path / "labels", LABELS)
+    err = run("evaluate", maps / "RoadAnomaly21", labels / "RoadObstacle21/labels_masks")[2]
+    assert err.startswith("The results are in RoadAnomaly21, but the labels in RoadObstacle21.")
+
+
+def test_the_labels_of_lost_and_found_have_a_class_for_each_kind_of_obstacle(evaluate):
+    maps, labels = {}, {}
+    for number, kind in enumerate((2, 26, 41)):
+        name, (score_map, label) = f"04_Weg_8_000000_0000{number}0", FRAMES["roadobstacle", f"validation_{number}"]
+        ids = np.select([label == 0, label == 1], [1, 1000 * kind + (np.arange(SIZE[1]) > 50)]).astype(np.uint16)
+        labels[f"LostAndFound/gtCoarse/test/04_Weg_8/{name}_gtCoarse_instanceIds.png"] = png(ids)
+        maps[f"LostAndFound-test/{name}.npy"] = saved(np.save, score_map)
+    result, expected = scores(evaluate(maps, labels, "--track", "obstacle")), in_memory()
+    assert all(result[key] == expected[f"roadobstacle/{key}"] for key in ("ap", "pixel_ap", "fpr95", "siou"))
+
+
+def test_labels_with_white_anomalies_and_maps_as_pictures(evaluate):
+    white = {name: png((each[1] == 1) * np.uint8(255)) for name, each in zip(LABELS, FRAMES.values(), strict=True)}
+    assert "anomalies are 1, and 255 is void" in evaluate(MAPS, white)[2]
+    assert "Score maps are *.npy" in evaluate({f"{A_MAP}.png": b""}, name="pictures")[2]
+
+
+def test_a_table_is_utf8_whatever_the_code_page(run, tmp_path):
+    run("evaluate", write(tmp_path / "maps", MAPS), write(tmp_path / "labels", LABELS), "--save", tmp_path / "a.oodis")
+    with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "cp1252")) as out:
+        assert main(["table", str(tmp_path / "a.oodis"), "--format", "markdown"]) == 0
+    assert "FPR95 ↓" in out.buffer.getvalue().decode()
 
 
 def test_against_the_benchmarks_labels(evaluate):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from argparse import Namespace
 from collections import defaultdict
 from pathlib import Path
@@ -17,6 +19,9 @@ def run(args: Namespace) -> int:
     methods: dict[str, list[Evaluation]] = defaultdict(list)
     for name, path in zip(names, files, strict=True):
         methods[name] += load_all(path)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # The table is usually sent to a file, for which Windows would choose a code page that lacks its arrows.
+        sys.stdout.reconfigure(encoding="utf-8", errors=sys.stdout.errors)
     print(results_table(methods, args.format, args.scores, intervals=args.intervals, digits=args.digits), flush=True)
     return 0
 

@@ -39,8 +39,11 @@ def kept_categories(
     """The categories to keep of a file of results and of its labels. A side that is no COCO file is None."""
     predicted, labelled, names = _used(results), _used(labels), _declared(labels)
     if chosen is not None:
+        known = labelled | names.keys()
+        if results:
+            _check_numbering(results, predicted, known, chosen, notes)
         # Labels that know only one category hold the anomalies, whatever a model's own number for them is.
-        return chosen, chosen if len(labelled | names.keys()) > 1 else None
+        return chosen, chosen if len(known) > 1 else None
     for file, used in ((labels, labelled), (results, predicted)):
         if file and len(used) > 1:
             raise FileError(
@@ -54,6 +57,25 @@ def kept_categories(
             raise FileError(f"{results.where}: {mismatch}. Give the anomalies' categories as --category.")
         notes.add(f"{results.where}: {mismatch}. They are scored as one class.")
     return None, None
+
+
+def _check_numbering(
+    results: CocoFile, predicted: set[float], known: set[float], chosen: Collection[float], notes: Notes
+) -> None:
+    """One id chooses on both sides, which goes wrong where a model numbers the classes otherwise than the labels."""
+    foreign = predicted.difference(known, chosen)
+    if 0 in foreign and {each + 1 for each in predicted} <= known:
+        raise FileError(
+            f"{results.where}: numbers its categories from 0 ({_listed(predicted, {})}), but the labels from 1 "
+            f"({_listed(known, {})}). Add 1 to each category_id."
+        )
+    if predicted and predicted.isdisjoint(chosen):
+        notes.add(f"{results.where}: has no result of the chosen categories, only of {_listed(predicted, {})}.")
+    elif foreign and len(known) > 1:
+        notes.add(
+            f"{results.where}: has category_id {_listed(foreign, {})}, which the labels do not know. Check that both "
+            "number the classes alike."
+        )
 
 
 def _used(file: CocoFile | None) -> set[float]:

@@ -109,6 +109,7 @@ def pair_files(
         for name in files
         for entry in _entries(submission.source, name, datasets[name], submission.coco_files.get(name))
     ]
+    _note_other_set(submission.source, predicted, labels.source, labelled, notes)
     predicted = _named_after_source(predicted, submission.source, labelled)
     labelled = _named_after_source(labelled, labels.source, predicted)
     return pair(predicted, labelled, set(datasets.values()), notes)
@@ -164,7 +165,18 @@ def _entries(source: Source, name: str, dataset: str | None, file: CocoFile | No
     suffix = next((each for each in (names.TEXT, names.SCORE_MAP) if each.search(name)), None)
     image_id = names.image_id_without(suffix, name) if suffix else names.label_image_id(source.full_path(name))
     # Some scripts add their extension to the photograph's.
-    return [Entry(name, where, dataset, image_id, frame_name(image_id.removesuffix(".png")))]
+    return [Entry(name, where, dataset, image_id, frame_name(image_id.removesuffix(".png")), has_file_name=True)]
+
+
+def _note_other_set(
+    submitted: Source, predicted: list[Entry], labels: Source, labelled: list[Entry], notes: Notes
+) -> None:
+    """Downloads number their frames alike, so the folders of two different data sets would pair without a word."""
+    if any(entry.dataset for entry in (*predicted, *labelled)):
+        return
+    first, second = (names.innermost_known(source.own_folders) for source in (submitted, labels))
+    if first and second and names.known_set(first) != names.known_set(second):
+        notes.add(f"The results are in {first}, but the labels in {second}. Check that they are of one data set.")
 
 
 def _named_after_source(entries: list[Entry], source: Source, others: list[Entry]) -> list[Entry]:

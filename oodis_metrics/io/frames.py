@@ -61,8 +61,9 @@ class FrameReader:
         if entry is None:
             return {"scores": [], "masks" if self._scores_masks else "boxes": []}
         if (file := self._submission.coco_files.get(entry.file)) is None:
-            scores = read_mask_list(source, entry.file)
-            return {"scores": list(scores.values()), "masks": MaskFiles(source, list(scores), size, self._notes)}
+            lines = read_mask_list(source, entry.file)
+            masks = MaskFiles(source, [line.mask for line in lines], size, self._notes)
+            return {"scores": [line.score for line in lines], "masks": masks}
         as_masks, categories = self._scores_masks or not file.has_boxes, self._categories[self._coco_names(pair)][0]
         pred = coco_frames.read_predictions(file, entry.image_id, categories, as_masks, size)
         size = size or (LARGEST_SIZE if pair.dataset in DATASETS else None)

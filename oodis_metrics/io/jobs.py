@@ -50,9 +50,10 @@ def plan(
     """Pair the frames of a submission of masks or boxes with their labels."""
     categories = checked_categories(category)
     if not submission.has_instances:
-        hint = " Score maps go to `evaluate` or `evaluate_score_maps`." if submission.score_maps else ""
+        hint = "go to `evaluate` or `evaluate_score_maps`" if submission.score_maps else "are *.npy, *.npz or *.hdf5"
         raise FileError(
-            f"{submission.source.path}: holds neither mask lists (*{LIST_SUFFIX}) nor COCO results (*.json).{hint}"
+            f"{submission.source.path}: holds neither mask lists (*{LIST_SUFFIX}) nor COCO results (*.json). "
+            f"Score maps {hint}."
         )
     task = _only_task(submission, labels) if task is None else task
     options = options_of(task, protocol)
@@ -61,7 +62,7 @@ def plan(
     notes.add(f"Not scored, as other files hold the results for {task}: {{}}.", others)
     pairs = pair_files(submission, files, labels, LABEL_KINDS[task], notes)
     _check_unmentioned(submission, pairs, files, task, notes)
-    _note_unlisted_masks(submission, pairs, notes)
+    _note_mask_lists(submission, pairs, notes)
     note_brush_masks(labels, pairs, notes)
     reader = FrameReader(submission, labels, pairs, task, categories, notes)
     return Job(task, options, pairs, reader, submission.source, labels)
@@ -132,12 +133,15 @@ def _check_unmentioned(submission: Submission, pairs: list[Pair], files: list[st
         notes.add(f"Labelled frames without any {shape}: {len(missing)}, such as {missing[0].label.image_id!r}.")
 
 
-def _note_unlisted_masks(submission: Submission, pairs: list[Pair], notes: Notes) -> None:
-    """Note the PNGs beside the scored lists and masks that no list names, but for those of frames without labels."""
+def _note_mask_lists(submission: Submission, pairs: list[Pair], notes: Notes) -> None:
+    """Note lists with several classes, and the PNGs that no list names, but for those of frames without labels."""
     source = submission.source
     scored = {pair.prediction.file for pair in pairs if pair.prediction} - submission.coco_files.keys()
     skipped = {names.TEXT.sub("", name) for name in submission.mask_lists if name not in scored}
-    listed = {mask for name in scored for mask in read_mask_list(source, name)}
+    lines = [line for name in scored for line in read_mask_list(source, name)]
+    if len(classes := {line.label for line in lines} - {None}) > 1:
+        notes.add("The mask lists have several labels, which are scored as one class: {}.", filter(None, classes))
+    listed = {line.mask for line in lines}
     folders = {name.rpartition("/")[0] for name in scored | listed}
     unlisted = [
         name

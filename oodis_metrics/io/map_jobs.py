@@ -108,8 +108,9 @@ def _tracks(
     folders = [*reversed(labels.own_folders), *reversed(maps.own_folders)] if datasets == [None] else []
     tracks = {}
     for dataset in datasets:
-        known = (_track_of(name) for name in ([dataset] if dataset else folders))
-        if track := given or next(filter(None, known), None):
+        # Within the folder `fishyscapes`, `LostAndFound` is not the set of that name.
+        spellings = [names.path_parts(labels.full_path(dataset))[-1], dataset] if dataset else folders
+        if track := given or next(filter(None, map(_track_of, spellings)), None):
             tracks[dataset] = track
     if unknown := [dataset or "these frames" for dataset in datasets if dataset not in tracks]:
         notes.add("Component scores are left out, as the track of {} is not known. Give it as --track.", unknown)

@@ -7,7 +7,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,19 +27,24 @@ _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n|$)")
 _NAME = re.compile(r".*?\.png(?=\s|$)|\S+", re.IGNORECASE)
 
 
-def read_mask_list(source: Source, name: str) -> dict[str, float]:
-    """The score of each listed mask, by its name in `source`."""
-    scores: dict[str, float] = {}
+class ListedMask(NamedTuple):
+    mask: str
+    """Its name in the source."""
+    label: str | None
+    """The model's class for it, which plays no part in the scores."""
+    score: float
+
+
+def read_mask_list(source: Source, name: str) -> list[ListedMask]:
+    """Each mask of a list, once."""
+    masks: dict[str, ListedMask] = {}
     for number, line in _lines(source, name):
-        where = f"{source.where(name)}, line {number}"
-        mask, score = read_line(source, name, line, where)
-        if scores.setdefault(mask, score) != score:
-            raise FileError(f"{where}: {mask} is listed twice, with two scores. Give each prediction its own file.")
-    return scores
+        add_line(masks, source, name, line, f"{source.where(name)}, line {number}")
+    return list(masks.values())
 
 
-def read_line(source: Source, list_name: str, line: str, where: str) -> tuple[str, float]:
-    """A line's mask, by its name in `source`, and its score. The leaderboard too reads the first and last field."""
+def add_line(masks: dict[str, ListedMask], source: Source, list_name: str, line: str, where: str) -> ListedMask:
+    """Read a line into the `masks` of its list. As on the leaderboard, only its first and last field count."""
     line = line.strip()
     listed = match[0] if (match := _NAME.match(line)) else ""
     fields = line[len(listed) :].rsplit(maxsplit=2)
@@ -58,7 +63,9 @@ def read_line(source: Source, list_name: str, line: str, where: str) -> tuple[st
         raise FileError(f"{where}: {listed[:200]} leads outside the submission. List masks relative to this file.")
     if mask not in source:
         raise FileError(f"{where}: the mask {listed[:200]} is not in the submission.")
-    return mask, score
+    if masks.setdefault(mask, ListedMask(mask, fields[0][:20] if len(fields) > 1 else None, score)).score != score:
+        raise FileError(f"{where}: {mask} is listed twice, with two scores. Give each prediction its own file.")
+    return masks[mask]
 
 
 class MaskFiles(Sequence[NDArray[Any]]):

@@ -25,11 +25,14 @@ _SEMANTIC_FOLDER = "labels_masks"
 # Cityscapes and Lost&Found put one of these into each name, to tell a photograph from its labels.
 _ROLE = re.compile("_(leftImg8bit|gtCoarse|gtFine)")
 _SPLITS = frozenset(["train", "val", "test"])
+_LOST_AND_FOUND_FRAME = r"\d\d_[^/]+_\d{6}_\d{6}"
+LOST_AND_FOUND_LABEL = re.compile(rf"/{_LOST_AND_FOUND_FRAME}_gtCoarse_instanceIds\.png$")
 # Fishyscapes puts a running number before the name that a frame has in Lost&Found.
-_RUNNING_NUMBER = re.compile(r"^\d{4}_(?=\d\d_.+_\d{6}_\d{6}$)")
+_RUNNING_NUMBER = re.compile(rf"^\d{{4}}_(?={_LOST_AND_FOUND_FRAME}$)")
+_PART = re.compile(r"[^/]*fishyscapes/(?:static|lost_?and_?found)(?=/|$)|[^/]+", re.IGNORECASE)
 _KNOWN_SETS = {
     "fs_static": re.compile("(fs|fishyscapes)static"),
-    "fishyscapes": re.compile("fishyscapes|fslostfound|fishylaf"),
+    "fishyscapes": re.compile("fishyscapes|fslost(and)?found|(fs|fishy)laf"),
     "roadanomaly": re.compile("roadanomaly|anomalytrack"),
     "roadobstacle": re.compile("roadobst[ai]cle|obstacletrack"),
 }
@@ -80,12 +83,17 @@ def innermost_known(parts: Sequence[str]) -> str | None:
     return next((part for part in reversed(parts) if known_set(part)), None)
 
 
+def path_parts(path: str) -> list[str]:
+    """A path's folders and file. `fishyscapes/Static` and `fishyscapes/LostAndFound` each name one set together."""
+    return _PART.findall(path)
+
+
 def set_parts(path: str) -> tuple[str, ...]:
     """The parts of a path that may name a data set: its folders and, of a JSON file, its own name.
 
     The folders that hold a split or a scene of Lost&Found, or just the labels of a set, are left out.
     """
-    *folders, file = path.split("/")
+    *folders, file = path_parts(path)
     if JSON.search(file):
         return (*folders, JSON.sub("", BOX_LABEL.sub("", file)))
     if is_cityscapes_name(file):

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
     coco_id: str | None = None
     """Its id in a COCO file, as text, so that "7" and 7 are one frame."""
     has_file_name: bool = False
-    """Whether a COCO file gives the photograph's name beside the id."""
+    """Whether `name` comes from a file's name. Otherwise it is just the COCO id."""
 
 
 class Pair(NamedTuple):
@@ -59,7 +59,9 @@ def pair(predicted: list[Entry], labels: list[Entry], submitted: Collection[str 
     left = [label for label in labels if label not in taken]
     _refuse_misnamed(unlabelled, left, pairs, labels)
     if unlabelled:
-        notes.add(f"Predicted frames without labels, skipped: {len(unlabelled)}.")
+        notes.add(f"Predicted frames without labels, skipped: {len(unlabelled)}, such as {unlabelled[0].image_id!r}.")
+        lost_sets = {entry.dataset for entry in unlabelled} - {each.dataset for each in pairs}
+        notes.add("Submitted but not labelled, so not scored: {}.", filter(None, lost_sets))
 
     pairs += _unmentioned(left, pairs, submitted, notes)
     if not pairs:
@@ -78,7 +80,10 @@ def _matches(predicted: list[Entry], labels: list[Entry], notes: Notes) -> Itera
         named = [_fitting(entry, by_name.get(entry.name, [])) for entry in entries]
         numbered = [_fitting(entry, by_id.get(entry.coco_id, [])) if entry.coco_id else [] for entry in entries]
         first = entries[0]
-        found = max((named, numbered) if first.has_file_name else (numbered, named), key=_success)
+        if (clash := _first_clash(entries, numbered)) and not any(named):
+            raise clash
+        choices = (named, numbered) if first.has_file_name else (numbered, named)
+        found = named if clash else max(choices, key=_success)
         if isinstance(first.image_id, int) and not first.has_file_name and named != numbered and any(named):
             if found is named:
                 notes.add("The ids in {} are taken for the images' file names, which are numbers.", [first.where])
@@ -88,6 +93,18 @@ def _matches(predicted: list[Entry], labels: list[Entry], notes: Notes) -> Itera
             if len(fitting) > 1:
                 raise _two_labels(entry, fitting)
             yield entry, fitting[0] if fitting else None
+
+
+def _first_clash(entries: list[Entry], numbered: list[list[Entry]]) -> FileError | None:
+    """Each split and each export numbers its images anew, so a number is no match where the file names differ."""
+    for entry, labels in zip(entries, numbered, strict=True):
+        is_named_number = entry.has_file_name and str(entry.image_id).isdigit()
+        if is_named_number and labels and all(label.has_file_name and label.name != entry.name for label in labels):
+            return FileError(
+                f"{entry.where}: image {entry.image_id!r} is named {entry.name!r}, but in {labels[0].where} it is "
+                f"{labels[0].name!r}. Give the labels of these images, or correct the file names."
+            )
+    return None
 
 
 def _fitting(entry: Entry, candidates: list[Entry]) -> list[Entry]:
@@ -104,6 +121,11 @@ def _success(found: list[list[Entry]]) -> tuple[int, int]:
 
 
 def _two_labels(entry: Entry, labels: Sequence[Entry]) -> FileError:
+    if labels[0].where == labels[1].where:
+        return FileError(
+            f"{entry.where}: frame {entry.image_id!r} fits the images {labels[0].image_id!r} and "
+            f"{labels[1].image_id!r} of {labels[0].where}, as folders in a name do not count. Use those ids."
+        )
     return FileError(
         f"{entry.where}: frame {entry.image_id!r} has two labels, in {labels[0].where} and {labels[1].where}. "
         "Give LABELS that hold one of them, or name each data set's folder or file alike on both sides."

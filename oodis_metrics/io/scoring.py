@@ -83,20 +83,26 @@ def score(job: Job, progress: bool = False) -> InstanceEvaluation:
 
 def instance_evaluation(records: InstanceRecords, job: Job) -> InstanceEvaluation:
     if records.region_ignored.all():
-        has_crowds = any(each.iscrowd for file in job.labels.coco_files.values() for each in file.annotations)
-        hint = (
-            "Annotations with iscrowd 1, as CVAT marks every mask that was drawn with a brush, are no objects."
-            if has_crowds
-            else "Those of the hidden test split are all void: use the validation labels."
-        )
         raise FileError(
             f"{job.labels.source.path}: the labels of the {len(records)} scored frames hold no object at all, so "
-            f"there is no AP. {hint}"
+            f"there is no AP. {_why_no_objects(job)}"
         )
     try:
         return InstanceEvaluation(InstanceDataSets(records, job.options))
     except ValueError as error:
         raise FileError(f"{job.submitted.path} against {job.labels.source.path}: {error}") from None
+
+
+def _why_no_objects(job: Job) -> str:
+    files = {pair.label.file for pair in job.pairs}
+    annotations = [each for name, file in job.labels.coco_files.items() if name in files for each in file.annotations]
+    if annotations and all(each.iscrowd for each in annotations):
+        return "Annotations with iscrowd 1, as CVAT marks every mask that was drawn with a brush, are no objects."
+    if annotations:
+        return "None of their annotations counts. Check --category, and their iscrowd."
+    if any(job.labels.pngs.get(name) == "semantic_map" for name in files):
+        return "In a semantic label, anomalies are 1, and 255 is void."
+    return "Those of the hidden test split are all void: use the validation labels."
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from typing import IO
 
 from oodis_metrics.io.layout import MAX_TEXT_BYTES, composed
 from oodis_metrics.io.messages import FileError, reading
+from oodis_metrics.io.names import path_parts
 
 PathLike = str | os.PathLike[str]
 
@@ -67,7 +68,7 @@ class Source:
     @property
     def own_folders(self) -> list[str]:
         """The source's own name after that of the folder it is in. Either may be a data set's."""
-        return self._absolute.split("/")[-2:]
+        return path_parts(self._absolute)[-2:]
 
     def size(self, name: str) -> int:
         """A file's bytes, unpacked."""

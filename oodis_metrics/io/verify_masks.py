@@ -22,7 +22,7 @@ from oodis_metrics.io.layout import (
     MAX_TEXT_BYTES,
     shown,
 )
-from oodis_metrics.io.mask_lists import SOFT_MASK, as_number, read_line
+from oodis_metrics.io.mask_lists import SOFT_MASK, ListedMask, add_line, as_number
 from oodis_metrics.io.messages import FileError, Notes, collecting, first_faults
 from oodis_metrics.io.png import Png
 from oodis_metrics.io.source import Source, normalised
@@ -124,16 +124,16 @@ class _ListChecker:
     def check(self, name: str) -> tuple[set[str], list[str]]:
         """The masks that a list names, and the faults of the list and of those masks."""
         masks: set[str] = set()
-        scores: dict[str, float] = {}
+        scored: dict[str, ListedMask] = {}
         faults: list[str] = []
         where = self.source.where(name)
         with collecting(faults):
             for number, line in enumerate(self._lines(name, faults), start=1):
                 masks.add(normalised(posixpath.join(posixpath.dirname(name), *line.split(maxsplit=1)[:1])))
                 with collecting(faults):
-                    self._check_line(name, line.removesuffix("\r"), f"{where}, line {number}", scores)
+                    self._check_line(name, line.removesuffix("\r"), f"{where}, line {number}", scored)
         sizes = {}
-        for mask in scores:
+        for mask in scored:
             with collecting(faults):
                 if size := self._mask_size(mask):
                     sizes[size] = posixpath.basename(mask)
@@ -155,7 +155,7 @@ class _ListChecker:
             raise FileError(f"{where}: is over the limit of {MAX_MASKS_PER_FRAME:,} masks a frame.")
         return text.split("\n")
 
-    def _check_line(self, name: str, line: str, where: str, scores: dict[str, float]) -> None:
+    def _check_line(self, name: str, line: str, where: str, scored: dict[str, ListedMask]) -> None:
         """The leaderboard splits a line at single spaces, and reads the first and the last field."""
         first, last = line.partition(" ")[0], line.rpartition(" ")[2]
         if name not in self.frames:
@@ -167,7 +167,7 @@ class _ListChecker:
         )
         if not first or not last or not first.isprintable() or "\r" in line:
             raise spacing
-        mask, score = read_line(self.source, name, line, where)
+        mask, _, score = add_line(scored, self.source, name, line, where)
         if as_number(last) != score:
             raise spacing
         is_beside = re.sub(r"^(\./+)+", "", first) == posixpath.basename(mask)
@@ -176,8 +176,6 @@ class _ListChecker:
             # The scorer finds and renames masks by these parts, and would lose or mix up others.
             stem = posixpath.basename(name).removesuffix(LIST_SUFFIX)
             raise FileError(f"{where}: the mask must lie beside the list, named {stem}_instanceIds_<n>_{CATEGORY}.png.")
-        if scores.setdefault(mask, score) != score:
-            raise FileError(f"{where}: {first} is listed twice, with two scores. Give each prediction its own file.")
 
     def _mask_size(self, name: str) -> Size | None:
         """The size of a sound mask, or None if it has no pixels, for then the leaderboard takes any size."""
