@@ -8,9 +8,10 @@ import subprocess
 import cases
 import pytest
 import torch
+from map_cases import filled
 from test_report import Page
 
-from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, synthetic
+from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, OoDISInstanceAP, synthetic
 from oodis_metrics.tables import results_table, score_table
 
 NAMES = [
@@ -125,6 +126,30 @@ def test_methods_of_another_task_are_refused(methods):
     ]:
         with pytest.raises(ValueError, match=message):
             results_table({**methods, "Other": other})
+
+
+@pytest.mark.parametrize("make", [OoDISInstanceAP, AnomalyPixelAP, lambda: AnomalyComponentF1("obstacle")])
+def test_the_form_of_a_label_may_differ_but_not_its_void_or_its_objects(make):
+    scenes = [synthetic.scene(seed, (67, 131), objects=5) for seed in range(3)]
+    preds = [each.prediction() | each.prediction("score_map") for each in scenes]
+    target, ids, masks = (
+        [each.target(form) for each in scenes] for form in ("instance_map", "cityscapes_ids", "masks")
+    )
+    rles = [each | {"masks": cases.to_rles(each["masks"].flip(0))} for each in masks]
+
+    def table(other):
+        return read_csv({name: filled(make(), preds, each).evaluate() for name, each in (("a", target), ("b", other))})
+
+    for same in (ids, masks, rles):
+        first, second = table(same)
+        assert first | {"Method": "b"} == second
+    without_void = [each | {"ignore": None} for each in masks]
+    # Both keep the anomaly's area in each frame.
+    merged = [each | {"masks": each["masks"].any(0, keepdim=True)} for each in masks]
+    mirrored = [each | {"instance_map": each["instance_map"].flip(1)} for each in target]
+    for other in (without_void, merged if make is OoDISInstanceAP else mirrored):
+        with pytest.raises(ValueError, match="the ground truth differs in frame 0"):
+            table(other)
 
 
 def test_frames_in_another_order_are_the_same_frames(methods):

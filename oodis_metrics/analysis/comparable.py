@@ -16,13 +16,13 @@ def check_same_task(a: DataSets[Any, Any], b: DataSets[Any, Any], name_a: str, n
         raise ValueError(f"Models must be scored by the same rules, but between {name_a} and {name_b}, {differing}.")
     check_same_frames(a, b, name_a, name_b)
     for name, frames in a.frames.items():
-        # Converting boxes between formats in float32 moves their areas a little.
-        differs = np.flatnonzero(~np.isclose(a.truth_sizes(name), b.truth_sizes(name), 1e-4, 0.5))
+        differs = np.flatnonzero(a.truth_differs(b, name))
         if len(differs):
             raise ValueError(
                 f"Models must be scored on the same frames, but between {name_a} and {name_b}, the ground truth "
                 f"differs in frame {differs[0]} of data set {name!r} (image id "
-                f"{a.records.keys[frames[differs[0]]][1]!r}). Use the same labels, and give ids or the same order."
+                f"{a.records.keys[frames[differs[0]]][1]!r}). Use the same labels, with the same void, and give "
+                "ids or the same order."
             )
 
 

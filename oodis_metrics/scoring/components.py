@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Floats, Ints
+from oodis_metrics.arrays import Bools, Floats, Ints
 from oodis_metrics.guards import named
 from oodis_metrics.map_options import ComponentOptions
 from oodis_metrics.records.components import ComponentRecords
@@ -78,8 +78,9 @@ class ComponentDataSets(DataSets[ComponentRecords, ComponentOptions]):
 
         return resampled
 
-    def truth_sizes(self, name: str | None) -> Floats:
-        return self.parts[name].anomaly_area.astype(np.float64)
+    def truth_differs(self, other: ComponentDataSets, name: str | None) -> Bools:
+        ours, theirs = self.parts[name], other.parts[name]
+        return np.logical_or(ours.anomaly_area != theirs.anomaly_area, ours.fingerprint != theirs.fingerprint)
 
     def undefined_scores(self) -> str:
         sentences = []

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from oodis_metrics.arrays import Floats, Ints
+from oodis_metrics.arrays import Bools, Floats, Ints
 from oodis_metrics.guards import check_data_set
 from oodis_metrics.options import AnyOptions, Options
 from oodis_metrics.records.table import AnyRecords, FrameKey
@@ -61,8 +61,8 @@ class DataSets(ABC, Generic[AnyRecords, AnyOptions]):
         """A function from `(samples, frames)` repeats of the frames of `parts[name]` to each sample's scores."""
 
     @abstractmethod
-    def truth_sizes(self, name: str | None) -> Floats:
-        """For each frame of `parts[name]`, the area of its anomalies, which shows whether two runs had one label."""
+    def truth_differs(self: AnyDataSets, other: AnyDataSets, name: str | None) -> Bools:
+        """For each frame of `parts[name]`, whether another run on the same frames had other ground truth."""
 
     @abstractmethod
     def undefined_scores(self) -> str:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from oodis_metrics.arrays import Floats, Ints, blocks
+from oodis_metrics.arrays import Bools, Floats, Ints, blocks
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.scoring.curves import Tally, WeightedTally
@@ -50,10 +50,10 @@ class InstanceDataSets(DataSets[InstanceRecords, InstanceOptions]):
 
         return resampled
 
-    def truth_sizes(self, name: str | None) -> Floats:
-        ranking = self.rankings[name]
-        areas = ranking.records.region_area[ranking.objects]
-        return np.bincount(ranking.region_frame[ranking.objects], areas, len(ranking.records)).astype(np.float64)
+    def truth_differs(self, other: InstanceDataSets, name: str | None) -> Bools:
+        # Fingerprints would tell two forms of one label apart. Converting boxes in float32 moves their areas a little.
+        is_close = np.isclose(_truth_totals(self.rankings[name]), _truth_totals(other.rankings[name]), 1e-4, 0.5)
+        return np.logical_not(is_close.all(axis=0))
 
     def undefined_scores(self) -> str:
         empty = [name for name, ranking in self.rankings.items() if not len(ranking.objects)]
@@ -61,3 +61,10 @@ class InstanceDataSets(DataSets[InstanceRecords, InstanceOptions]):
         return (
             names and f"There are no objects in {names}: AP and AR are NaN there, and left out of the weighted means."
         )
+
+
+def _truth_totals(ranking: Ranking) -> Floats:
+    """`(3, frames)`: the number of objects, their area, and the area of the ignore regions."""
+    area, is_ignored = ranking.records.region_area, ranking.records.region_ignored
+    columns = ~is_ignored, area * ~is_ignored, area * is_ignored
+    return np.array([np.bincount(ranking.region_frame, each, len(ranking.records)) for each in columns])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from oodis_metrics.arrays import Floats, Ints, blocks
+from oodis_metrics.arrays import Bools, Ints, blocks
 from oodis_metrics.guards import named
 from oodis_metrics.map_options import PixelOptions
 from oodis_metrics.records.pixels import PixelRecords
@@ -49,8 +49,8 @@ class PixelDataSets(DataSets[PixelRecords, PixelOptions]):
 
         return resampled
 
-    def truth_sizes(self, name: str | None) -> Floats:
-        return np.array([anomalies.pixels for anomalies, _ in self.parts[name].frame_tables()], np.float64)
+    def truth_differs(self, other: PixelDataSets, name: str | None) -> Bools:
+        return np.not_equal(self.parts[name].fingerprint, other.parts[name].fingerprint)
 
     def undefined_scores(self) -> str:
         sentences = []
