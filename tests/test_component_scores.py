@@ -71,7 +71,16 @@ def test_a_perfect_map_of_0_and_1_scores_1():
     label = drawn((0, 0, 10, 10))
     evaluation = evaluated(label, label, None)
     assert evaluation.scores() == {"siou": 1, "ppv": 1, "component_f1": 1, "frames": 1}
-    assert evaluation.thresholds() == {None: 1} and not evaluated(label, label, 1).predictions()
+    assert not evaluated(label, label, 1).predictions()
+
+
+@pytest.mark.parametrize(("inlier", "anomaly"), [(0, 1), (-3, 0), (0, 255), (0.1, 0.7)])
+def test_a_found_threshold_carries_over_also_where_it_is_the_top_score(inlier, anomaly):
+    label = drawn((0, 0, 10, 10))
+    scores = np.where(label, anomaly, inlier)
+    found = evaluated(scores, label, None)
+    assert evaluated(scores, label, found.thresholds()[None]).scores() == found.scores()
+    assert found.scores()["component_f1"] == 1
 
 
 @pytest.mark.parametrize(

@@ -114,6 +114,12 @@ def predictions(records: ComponentRecords, tau: float) -> list[ComponentPredicti
     return [ComponentPrediction(*name, area, value, value < tau) for name, area, value in rows]
 
 
+def thresholds(records: ComponentRecords) -> Floats:
+    """For each frame, a threshold that its predicted pixels lay above, also where those on the found one counted."""
+    below = np.nextafter(records.threshold.astype(np.float16), np.float16(-np.inf))
+    return np.where(records.is_inclusive, below, records.threshold)
+
+
 def tau_near(tau: float) -> float:
     """The float that stands for `tau`: one of the benchmark's, or itself."""
     if not (is_number(tau) and 0 < tau <= 1):

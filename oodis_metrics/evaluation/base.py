@@ -121,7 +121,8 @@ class Evaluation:
 
         Returns:
             The evaluation that a run on those frames alone gives. `dataset_weights` apply to the data sets that are
-            left, and component scores keep the thresholds of the whole run.
+            left. Component scores are those of a run that is given the whole run's `thresholds()`, since finding
+            others would need the pixels.
 
         Raises:
             TypeError: If `keep` is no function of two arguments.

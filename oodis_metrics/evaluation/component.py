@@ -45,9 +45,11 @@ class ComponentEvaluation(Evaluation):
 
         Returns:
             The thresholds by data set, with `None` for the frames without one, before they are rounded to float16.
-            A found one is infinite if its data set has no anomalies.
+            Given to the metric as its `threshold`, each yields the same components. A found one is infinite if its
+            data set has no anomalies.
         """
-        return {name: float(self._datasets.records.threshold[rows[0]]) for name, rows in self._datasets.frames.items()}
+        thresholds = components.thresholds(self._datasets.records)
+        return {name: float(thresholds[rows[0]]) for name, rows in self._datasets.frames.items()}
 
     def f1_curve(self, dataset: str | None = None) -> ComponentCurve:
         """Count hits, false alarms and misses at each of the benchmark's 11 taus.

@@ -51,6 +51,9 @@ class PixelEvaluation(Evaluation):
     def operating_point(self, dataset: str | None = None, threshold: float | None = None) -> PixelOperatingPoint:
         """Count what keeping the pixels with `score >= threshold` gives.
 
+        The counts are exact where the scores are, and else within the metric's error bound. Under the protocol
+        `"smiyc"`, they are those of the coarsened scores.
+
         Args:
             dataset: The data set to look at; by default all pixels pooled.
             threshold: The lowest score to keep; by default the highest one that gives the best F1.
@@ -65,6 +68,8 @@ class PixelEvaluation(Evaluation):
 
     def thresholds(self) -> dict[str | None, float]:
         """Find each data set's threshold of the best F1, for keeping `score >= threshold`.
+
+        `from_score_map` keeps `score > threshold`, so where scores tie, as with 8 bits, give it a slightly lower one.
 
         Returns:
             The thresholds by data set, with `None` for the frames without one. A set without anomalies has infinity.
