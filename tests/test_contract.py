@@ -111,8 +111,10 @@ def test_refused_input_keeps_the_state(kind, step, fault):
         preds[-1] = preds[-1] | {key: preds[-1][key] * torch.nan for key in ("scores", "score_map")}
     else:
         target[-1] = target[-1] | {"semantic_map": label[:-1] if fault == "size" else label.where(label != 1, 2)}
+    before = stored(metric)["records"]
     with pytest.raises(ValueError, match=r"\[6\]"):
         getattr(metric, step)(preds, target)
+    assert stored(metric)["records"].equal(before)
     assert metric.update_count == 2 and result(metric) == expected(kind, FIRST)
     metric.update(*batch(REST))
     assert result(metric) == expected(kind)

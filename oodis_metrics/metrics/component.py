@@ -13,6 +13,7 @@ from oodis_metrics.metrics.base import FrameMetric
 from oodis_metrics.metrics.keywords import MetricKeywords
 from oodis_metrics.metrics.safe_loading import allow_in_checkpoints
 from oodis_metrics.records.components import ComponentRecords
+from oodis_metrics.records.table import CheckedFrames
 from oodis_metrics.reduction.score_maps.components import at_found_thresholds, component_records
 from oodis_metrics.scoring.components import ComponentDataSets
 
@@ -78,6 +79,11 @@ class AnomalyComponentF1(FrameMetric[ComponentOptions, ComponentRecords, Compone
 
     def _read(self, preds: Predictions, target: Targets, dataset: str | None) -> ComponentRecords:
         return component_records(preds, target, dataset, self.options, held=self._held)
+
+    def _add(self, batch: CheckedFrames) -> None:
+        assert isinstance(batch, ComponentRecords)
+        self._held.accept(batch.ticket[batch.ticket != 0].tolist())
+        super()._add(batch)
 
     def _completed(
         self, records: ComponentRecords, share: Callable[[ComponentRecords], list[ComponentRecords]]

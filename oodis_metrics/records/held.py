@@ -50,13 +50,15 @@ class HeldFrames:
 
     A ticket is a hash of the bytes. It therefore means the same on every rank and in every copy, and bytes that no
     record names do no harm. A copy shares the file, while a pickle holds the bytes themselves.
+
+    A frame is written while its batch is still being checked. It is stored or merged only once it has been accepted.
     """
 
     def __init__(self, contents: Iterable[Buffer] = ()) -> None:
         self._places: dict[int, _Place] = {}
+        self._accepted: dict[int, _Place] = {}
         self._spool: _Spool | None = None
-        for content in contents:
-            self.add(content)
+        self.accept(map(self.add, contents))
 
     def __len__(self) -> int:
         return len(self._places)
@@ -73,14 +75,14 @@ class HeldFrames:
 
     def __deepcopy__(self, memo: object) -> HeldFrames:
         copy = HeldFrames()
-        copy._places, copy._spool = dict(self._places), self._spool
+        copy._places, copy._accepted, copy._spool = dict(self._places), dict(self._accepted), self._spool
         return copy
 
     def length(self, ticket: int) -> int:
         return self._places[ticket].length
 
     def contents(self) -> Iterator[bytes]:
-        return map(self.__getitem__, list(self._places))
+        return map(self.__getitem__, list(self._accepted))
 
     def add(self, content: Buffer) -> int:
         """Hold these bytes, and return their ticket, which is never 0."""
@@ -98,7 +100,10 @@ class HeldFrames:
                 ) from error
         return ticket
 
+    def accept(self, tickets: Iterable[int]) -> None:
+        """Mark frames that were added as part of the state."""
+        self._accepted.update({ticket: self._places[ticket] for ticket in tickets})
+
     def add_all(self, other: HeldFrames) -> None:
         """Copy what another holds. Sharing its file would keep one file open for each metric ever merged."""
-        for ticket in other._places.keys() - self._places.keys():
-            self.add(other[ticket])
+        self.accept(self.add(other[ticket]) for ticket in list(other._accepted) if ticket not in self._accepted)
