@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
+from oodis_metrics.analysis.arguments import checked_threshold, unwrapped
 from oodis_metrics.arrays import Floats, Size, blocks
 from oodis_metrics.geometry import bilinear
 from oodis_metrics.geometry.components import components
@@ -64,15 +65,13 @@ def from_score_map(
         ([[1, 0, 0, 2], [0, 1, 0, 0]], [0.875, 1.0])
     """
     choose("score", score, get_args(InstanceScore))
-    threshold = threshold.item() if getattr(threshold, "ndim", None) == 0 else threshold  # type: ignore[attr-defined]
-    if not (is_number(threshold) or threshold in (math.inf, -math.inf)):
-        raise ValueError(f"`threshold` must be a number on the scale of the scores, but is {threshold!r}.")
+    threshold = checked_threshold("threshold", threshold)
     if not (is_number(min_area) and min_area >= 0):
         raise ValueError(f"`min_area` must be a number of pixels, 0 or more, but is {min_area!r}.")
     plane = read_plane(score_map if size is None else resized(score_map, size), "`score_map`")
     values = on_host(read_score_map(plane, "`score_map`"))
     with np.errstate(over="ignore"):
-        found = components(from_plane(plane > float(threshold)))
+        found = components(from_plane(plane > threshold))
     instances = select(found, np.flatnonzero(areas(found) >= min_area))
     instance_map, scores = _painted(instances, values, score)
     pred = {"instance_map": instance_map, "scores": scores.astype(values.dtype), "score_map": plane}
@@ -128,7 +127,7 @@ def from_queries(
 
     Raises:
         ValueError: If a shape or a size is wrong, or a logit is not finite.
-        TypeError: If the logits are not a tensor or an array of real numbers.
+        TypeError: If the logits or the scores are not real numbers.
 
     Examples:
         >>> import torch
@@ -139,11 +138,7 @@ def from_queries(
     logits = read_pixels(mask_logits, "`mask_logits`")
     if logits.ndim != 3 or 0 in logits.shape[1:]:
         raise ValueError(f"`mask_logits` has shape {tuple(logits.shape)}. Give one frame's logits as (Q, h, w).")
-    if tuple(np.shape(scores)) != (len(logits),):
-        raise ValueError(
-            f"`scores` has shape {tuple(np.shape(scores))}, but there are {len(logits)} queries. Give one score for "
-            "each, and filter both alike."
-        )
+    confidences = _checked_scores(scores, len(logits))
     final = _checked_size("size", size)
     picture = None if input_size is None else _checked_size("input_size", input_size)
     padded = (picture or final) if padded_size is None else _checked_size("padded_size", padded_size)
@@ -157,8 +152,7 @@ def from_queries(
         raise ValueError("`mask_logits` are not all finite. Look for an overflow in the model.")
     is_on_host = isinstance(logits, np.ndarray) or logits.device.type == "cpu"
     masks = (_masks_on_host if is_on_host else _masks_on_device)(logits, padded, picture, final)
-    scores = scores.detach() if hasattr(scores, "detach") else _like(mask_logits, np.asarray(scores, np.float64))
-    return {"masks": _like(mask_logits, masks), "scores": scores}
+    return {"masks": _like(mask_logits, masks), "scores": _like(mask_logits, confidences)}
 
 
 def _painted(instances: Regions, values: Any, score: InstanceScore) -> tuple[Any, Floats]:
@@ -222,8 +216,25 @@ def _like(given: Any, result: Any) -> Any:
     return torch.from_numpy(result.astype(np.float32) if is_narrowed else result).to(given.device)
 
 
+def _checked_scores(scores: Any, queries: int) -> Any:
+    if isinstance(scores, Sequence):
+        numbers = list(map(unwrapped, scores))
+        if not all(map(is_number, numbers)):
+            raise TypeError(f"`scores` must hold one finite number for each query, but is {scores!r:.80}.")
+        scores = np.array(numbers, np.float64)
+    checked = read_pixels(scores, "`scores`")
+    if tuple(checked.shape) != (queries,):
+        raise ValueError(
+            f"`scores` has shape {tuple(checked.shape)}, but there are {queries} queries. Give one score for each, and "
+            "filter both alike."
+        )
+    # torch takes no array that is reversed or read-only.
+    return checked.copy() if isinstance(checked, np.ndarray) else checked
+
+
 def _checked_size(name: str, size: Any) -> Size:
     lengths = size.tolist() if hasattr(size, "tolist") else size
-    if not (isinstance(lengths, Sequence) and len(lengths) == 2 and all(is_integer(n) and n > 0 for n in lengths)):
+    lengths = list(map(unwrapped, lengths)) if isinstance(lengths, Sequence) else []
+    if not (len(lengths) == 2 and all(is_integer(n) and n > 0 for n in lengths)):
         raise ValueError(f"`{name}` must be a height and a width, as two positive integers, but is {size!r}.")
     return int(lengths[0]), int(lengths[1])

@@ -133,6 +133,13 @@ def test_bfloat16_logits_with_gradients_under_autocast_and_no_queries():
 ONES = torch.ones(2, 4, 4)
 
 
+def test_single_numbers_may_be_tensors():
+    size, score = (torch.tensor(8), torch.tensor(9)), torch.tensor(0.5, requires_grad=True)
+    pred = from_queries(ONES, [score, score], size)
+    assert pred["masks"].shape == (2, 8, 9) and pred["scores"].tolist() == [0.5, 0.5]
+    assert from_score_map(ONES[0], score, size)["instance_map"].sum() == 72
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -141,6 +148,10 @@ ONES = torch.ones(2, 4, 4)
         (lambda: from_score_map([[0.0]], 0.5), "is a list"),
         (lambda: from_score_map(ONES[0], None), "`threshold`"),
         (lambda: from_score_map(ONES[0], float("nan")), "`threshold`"),
+        (lambda: from_score_map(ONES[0], ONES[0, 0]), "`threshold`"),
+        (lambda: from_queries(ONES, ["1", "2"], (8, 8)), "`scores` must hold"),
+        (lambda: from_queries(ONES, [[1], 2], (8, 8)), "`scores` must hold"),
+        (lambda: from_queries(ONES, None, (8, 8)), "`scores` is a NoneType"),
         (lambda: from_score_map(ONES[0], 0.5, size=8), "`size`"),
         (lambda: from_score_map(ONES[0], 0.5, min_area=-1), "`min_area`"),
         (lambda: from_score_map(ONES[0], 0.5, score="sum"), "`score`"),

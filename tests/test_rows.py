@@ -100,7 +100,7 @@ def test_a_given_threshold_is_what_filtering_gives(options):
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
-@pytest.mark.parametrize("threshold", [0.7, 0.7 + 1e-10])
+@pytest.mark.parametrize("threshold", [0.7, 0.7 + 1e-10, torch.tensor(0.7), np.float32(np.inf)])
 def test_a_threshold_keeps_what_torch_keeps(dtype, threshold):
     preds, target = frame([(0, 20)], (0.7, (0, 20)))
     scores = preds[0]["scores"] = torch.tensor([0.7], dtype=dtype)

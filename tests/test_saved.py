@@ -155,8 +155,16 @@ def test_a_path_must_name_a_file(tmp_path):
     for call in (evaluation.save, evaluation.to_html, oodis_metrics.load):
         with pytest.raises(TypeError, match="`path` must be"):
             call(None)
-        with pytest.raises(IsADirectoryError, match="is a folder"):
-            call(tmp_path)
+        for folder in (tmp_path, f"{tmp_path}/new/"):
+            with pytest.raises(IsADirectoryError, match="is a folder"):
+                call(folder)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    evaluation_of("boxes").save("~/run.oodis")
+    assert list(tmp_path.iterdir()) == [tmp_path / "home"] and len(oodis_metrics.load("~/run.oodis")) == 8
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path):

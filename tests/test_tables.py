@@ -12,7 +12,7 @@ from map_cases import filled
 from test_report import Page
 
 from oodis_metrics import AnomalyComponentF1, AnomalyPixelAP, OoDISInstanceAP, synthetic
-from oodis_metrics.tables import results_table, score_table
+from oodis_metrics.tables import comparison_table, results_table, score_table
 
 NAMES = [
     "[1] M2F_v2 & RbA, 50% #3",
@@ -193,6 +193,15 @@ def test_bad_methods(methods):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             results_table(wrong)
+
+
+def test_the_terminal_tables_refuse_other_results(methods):
+    ours = methods["Ours"]
+    for wrong in (ours, {"Ours": ours.scores()}, ours.confidence_intervals(2)):
+        with pytest.raises(TypeError, match=r"`scores` .* Give the result of"):
+            score_table(wrong)
+        with pytest.raises(TypeError, match=r"`differences` .* Give the result of"):
+            comparison_table(wrong, 0.95)
 
 
 def test_the_terminal_table_takes_the_scores_of_several_metrics():

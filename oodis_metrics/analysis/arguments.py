@@ -77,9 +77,24 @@ def check_names(named: object, name: str) -> Mapping[str, object]:
 def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"`path` must be the name of a file, as text or a Path, but is of type {type(path).__name__}.")
-    if Path(path).is_dir():
-        raise IsADirectoryError(f"`path` must name a file, but {os.fspath(path)!r} is a folder.")
-    return Path(path)
+    # Missing folders are made, and one named "~" is never meant.
+    name = os.path.expanduser(path)
+    if Path(name).is_dir() or name.endswith(os.sep):
+        raise IsADirectoryError(f"`path` must name a file, but {name!r} is a folder.")
+    return Path(name)
+
+
+def unwrapped(value: Any) -> Any:
+    """The Python number in a 0-d tensor or array. Anything else stays as it is."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def checked_threshold(name: str, threshold: object) -> float:
+    """A bound on scores, which may be infinite."""
+    number = unwrapped(threshold)
+    if not (is_number(number) or (isinstance(number, float) and math.isinf(number))):
+        raise ValueError(f"`{name}` must be one number on the scale of the scores, but is {threshold!r:.80}.")
+    return float(number)
 
 
 def lowest_kept(name: str, threshold: float, scores: Floats) -> float:
@@ -87,7 +102,6 @@ def lowest_kept(name: str, threshold: float, scores: Floats) -> float:
 
     Torch and NumPy compare float32 scores with the threshold rounded to float32, so a float32 0.7 passes 0.7.
     """
-    if not (is_number(threshold) or (isinstance(threshold, float) and math.isinf(threshold))):
-        raise ValueError(f"`{name}` must be None or a score, as a number other than NaN, but is {threshold!r}.")
+    threshold = checked_threshold(name, threshold)
     with np.errstate(over="ignore"):
         return float(np.float32(threshold) if (scores.astype(np.float32) == scores).all() else threshold)

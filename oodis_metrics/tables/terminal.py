@@ -20,7 +20,7 @@ def score_table(scores: Mapping[str, SupportsFloat]) -> str:
         Aligned text, with all scores but `ppf` and `frames` in percent.
 
     Raises:
-        TypeError: If `scores` is no dict.
+        TypeError: If `scores` is no dict of numbers.
 
     Examples:
         >>> print(score_table({"ap": 0.5, "frames": 3, "a/ap": 0.25, "a/frames": 2, "b/ap": 1, "b/frames": 1}))
@@ -29,8 +29,7 @@ def score_table(scores: Mapping[str, SupportsFloat]) -> str:
         b         100.00       1
         weighted   50.00       3
     """
-    if not isinstance(scores, Mapping):
-        raise TypeError(f"`scores` is of type {type(scores).__name__}. Give the result of `compute()` or `scores()`.")
+    _check_dict("scores", scores, SupportsFloat, "`compute()` or `scores()`")
     groups = by_dataset(scores)
     rows = [
         [label, *(number(key, float(scores.get(prefix + key, math.nan))) for key in keys)]
@@ -48,7 +47,11 @@ def comparison_table(differences: Mapping[str, Difference], level: float) -> str
 
     Returns:
         Aligned text, with a row for each data set and score.
+
+    Raises:
+        TypeError: If `differences` is no dict of differences.
     """
+    _check_dict("differences", differences, Difference, "`compare()`")
     rows = [["data set", "score", "A", "B", "A - B", f"{100 * level:g}% interval", ""]]
     for label, prefix, keys in by_dataset(differences):
         for key in keys:
@@ -57,6 +60,14 @@ def comparison_table(differences: Mapping[str, Difference], level: float) -> str
             cells = [number(key, each.a), number(key, each.b), change, f"{low} to {high}"]
             rows.append([label if key == keys[0] else "", heading(key), *cells, "*" * each.significant])
     return f"{_aligned(rows)}\n\n* The interval leaves out 0."
+
+
+def _check_dict(name: str, given: object, kind: type, source: str) -> None:
+    if not isinstance(given, Mapping):
+        raise TypeError(f"`{name}` is of type {type(given).__name__}. Give the result of {source}.")
+    for key, value in given.items():
+        if not (isinstance(key, str) and isinstance(value, kind)):
+            raise TypeError(f"`{name}` has {value!r:.60} under {key!r}. Give the result of {source}.")
 
 
 def _aligned(rows: list[list[str]]) -> str:
