@@ -104,13 +104,14 @@ def test_names_stay_text_in_markdown(awkward):
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="needs LaTeX and Poppler")
 def test_names_stay_text_in_latex(awkward, tmp_path):
     preamble = r"\documentclass{article}\usepackage{booktabs}\usepackage[paperwidth=40cm]{geometry}\begin{document}"
-    table = results_table(awkward, scores=["ap"], intervals=True, samples=5)
+    symbols = ["λ ≥ 0.5, τ", "αβγδεζηθικμνξπρσυφχψωΓΔΘΛΞΠΣΦΨΩ≤≠≈∞\N{MINUS SIGN}e\N{COMBINING ACUTE ACCENT}"]
+    table = results_table(awkward | dict.fromkeys(symbols, awkward[NAMES[0]]), scores=["ap"], intervals=True, samples=5)
     (tmp_path / "table.tex").write_text(f"{preamble}\n{table}\n\\end{{document}}\n")
     subprocess.run(["pdflatex", "-halt-on-error", "-interaction=batchmode", "table.tex"], cwd=tmp_path, check=True)
     text = subprocess.check_output(["pdftotext", "-layout", "table.pdf", "-"], cwd=tmp_path, encoding="utf-8")
     # LaTeX's default font draws an underscore as a rule, and has only accents and curly quotes for the others.
     lookalikes = str.maketrans({"_": "", " ": "", "^": "ˆ", "~": "˜", '"': "”"})  # noqa: RUF001
-    for name in NAMES:
+    for name in [*NAMES, symbols[0]]:
         assert name.translate(lookalikes) in text.translate(lookalikes)
 
 

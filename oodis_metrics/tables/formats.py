@@ -5,16 +5,25 @@ from __future__ import annotations
 import csv
 import io
 import re
+import unicodedata
 from itertools import groupby
 from typing import NamedTuple
 
 from oodis_metrics.tables.cells import printable
 
+# The names of ablations often hold these, and pdfLaTeX knows them only as commands of its math mode.
+_SYMBOLS = "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΦΨΩ≤≥≠≈∞"
+_COMMANDS = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon varphi chi "
+    "psi omega Gamma Delta Theta Lambda Xi Pi Sigma Phi Psi Omega leq geq neq approx infty"
+)
 _LATEX = str.maketrans(
     {character: "\\" + character for character in "&%$#_{}"}
     # After the end of a row or a rule, LaTeX would take these for the start of an argument.
     | {character: "{" + character + "}" for character in "[]*("}
+    | {symbol: f"$\\{command}$" for symbol, command in zip(_SYMBOLS, _COMMANDS.split(), strict=True)}
     | {
+        "\N{MINUS SIGN}": "$-$",
         "\\": r"\textbackslash{}",
         "~": r"\textasciitilde{}",
         "^": r"\textasciicircum{}",
@@ -56,8 +65,10 @@ def latex(headings: list[Heading], rows: Rows) -> str:
     """A `tabular` for the package booktabs."""
 
     def text(name: str) -> str:
-        # Two dashes would be joined into one.
-        return re.sub("-(?=-)", "-{}", printable(name).translate(_LATEX))
+        # pdfLaTeX knows no combining accent, which macOS puts in file names.
+        escaped = printable(unicodedata.normalize("NFC", name)).translate(_LATEX)
+        # Two dashes, apostrophes or commas would be joined into one sign.
+        return re.sub(r"([-',])(?=\1)", r"\1{}", escaped)
 
     def line(cells: list[str]) -> str:
         return " & ".join(cells) + r" \\"
