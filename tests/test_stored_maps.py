@@ -41,6 +41,8 @@ def opened(request, name):
 def test_a_state_of_format_version_2_opens_and_goes_on(request, name):
     metric = opened(request, name)
     assert cases.bits(metric.compute()) == cases.bits(METRICS[name]()(*batch(range(4))))
+    fresh = mc.filled(METRICS[name](), *batch(range(4)))
+    assert not any(each.difference for each in metric.evaluate().compare(fresh.evaluate(), 2).values())
     metric.update(*batch([4, 5]))
     assert cases.bits(metric.compute()) == cases.bits(METRICS[name]()(*batch(range(6))))
 

@@ -77,8 +77,8 @@ def check_names(named: object, name: str) -> Mapping[str, object]:
 def checked_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"`path` must be the name of a file, as text or a Path, but is of type {type(path).__name__}.")
-    # Missing folders are made, and one named "~" is never meant.
-    name = os.path.expanduser(path)
+    # Missing folders are made, and one named "~" is never meant. A Path would hide a final slash.
+    name = os.path.expanduser(path)  # noqa: PTH111
     if Path(name).is_dir() or name.endswith(os.sep):
         raise IsADirectoryError(f"`path` must name a file, but {name!r} is a folder.")
     return Path(name)

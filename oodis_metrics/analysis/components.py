@@ -115,8 +115,9 @@ def predictions(records: ComponentRecords, tau: float) -> list[ComponentPredicti
 
 
 def thresholds(records: ComponentRecords) -> Floats:
-    """For each frame, a threshold that its predicted pixels lay above, also where those on the found one counted."""
-    below = np.nextafter(records.threshold.astype(np.float16), np.float16(-np.inf))
+    """Each frame's threshold for `score > threshold`. Where the pixels on it counted too, it is the float16 below."""
+    with np.errstate(over="ignore"):
+        below = np.nextafter(records.threshold.astype(np.float16), np.float16(-np.inf))
     return np.where(records.is_inclusive, below, records.threshold)
 
 

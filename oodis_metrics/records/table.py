@@ -69,7 +69,7 @@ class Records:
 
     keys: list[FrameKey]
     fingerprint: NDArray[np.uint32]
-    """A hash of the frame's ground truth."""
+    """A hash of the frame's ground truth. Saved runs on score maps are compared by it, so it is part of the format."""
     clues: NDArray[np.uint16]
     """What the frame's input looked like, as the bits of `Clue`."""
     origin: NDArray[np.uint32]

@@ -80,7 +80,8 @@ class ComponentDataSets(DataSets[ComponentRecords, ComponentOptions]):
 
     def truth_differs(self, other: ComponentDataSets, name: str | None) -> Bools:
         ours, theirs = self.parts[name], other.parts[name]
-        return np.logical_or(ours.anomaly_area != theirs.anomaly_area, ours.fingerprint != theirs.fingerprint)
+        differs: Bools = (ours.anomaly_area != theirs.anomaly_area) | (ours.fingerprint != theirs.fingerprint)
+        return differs
 
     def undefined_scores(self) -> str:
         sentences = []

@@ -81,6 +81,7 @@ def summarise(hits: Counts, false_alarms: Counts) -> dict[str, Floats]:
     precisions += since * (halfway_hits / (halfway_hits + halfway_alarms))
     outranked = on * ((false_alarms.reaching + false_alarms.above) / 2) + since * halfway_alarms
 
+    # FPR95 is read at the first threshold with that recall or, if the recall is reached since the last, on the way.
     first = (hits.reaching / anomalies[..., None] >= RECALL_OF_FPR).argmax(axis=-1)[..., None]
 
     def at_first(counts: NDArray[Any]) -> Floats:
@@ -89,6 +90,7 @@ def summarise(hits: Counts, false_alarms: Counts) -> dict[str, Floats]:
     share = (np.ceil(RECALL_OF_FPR * anomalies) - at_first(earlier_hits)) / (at_first(since) + 1)
     on_the_way = at_first(earlier_alarms) + share * at_first(false_alarms.above - earlier_alarms)
     is_on_the_way = at_first(hits.above) / anomalies >= RECALL_OF_FPR
+    # The total of a class without pixels is NaN, which `0 * anomalies` hands on to the scores that do not divide by it.
     return {
         "pixel_ap": precisions.sum(axis=-1) / anomalies,
         "fpr95": np.where(is_on_the_way, on_the_way, at_first(false_alarms.reaching)) / (inliers + 0 * anomalies),
