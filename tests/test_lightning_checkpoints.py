@@ -126,6 +126,9 @@ class Configured(Model):
         return loaders()
 
 
+HAS_SAFE_GLOBALS = hasattr(torch.serialization, "add_safe_globals")
+
+
 class UsersMetric(OoDISInstanceAP):
     pass
 
@@ -143,7 +146,7 @@ def test_metrics_among_the_hyperparameters_load_from_a_checkpoint(tmp_path, is_p
     trainer.fit(ConfiguredForMaps(metrics))
     assert scores_of(metrics) == expected_of_all("", dataset_weights=weights)
 
-    stored = torch.load(best.best_model_path, weights_only=True)["hyper_parameters"]["metric"]
+    stored = torch.load(best.best_model_path, weights_only=HAS_SAFE_GLOBALS)["hyper_parameters"]["metric"]
     assert [len(metric.evaluate()) for metric in stored.values()] == [0] * 3
     loaded = ConfiguredForMaps.load_from_checkpoint(best.best_model_path).oodis
     assert [metric.options for metric in loaded.values()] == [metric.options for metric in metrics.values()]
@@ -151,6 +154,7 @@ def test_metrics_among_the_hyperparameters_load_from_a_checkpoint(tmp_path, is_p
     assert not is_persistent or scores_of(loaded) == scores_of(metrics)
 
 
+@pytest.mark.skipif(not HAS_SAFE_GLOBALS, reason="needs torch 2.4")
 def test_pickled_metrics_with_frames_open_under_weights_only(tmp_path):
     metrics = all_metrics()
     metrics(*map_scenes(range(3)))
@@ -191,5 +195,8 @@ def test_a_sharded_checkpoint_loads_without_the_frames(tmp_path):
 
     # The manual names this limit, and must drop it if this ever works.
     fresh.oodis.persistent(True)
-    with pytest.raises(dcp.CheckpointException, match="Size mismatch"):
-        dcp.load(fresh.state_dict(), checkpoint_id=tmp_path)
+    state = fresh.state_dict()
+    # torch 2.3 does not compare the sizes, and leaves it to the state's checksum.
+    with pytest.raises((dcp.CheckpointException, ValueError), match=r"Size mismatch|checksum"):
+        dcp.load(state, checkpoint_id=tmp_path)
+        fresh.load_state_dict(state)

@@ -30,7 +30,8 @@ MAPS, LABELS = mc.scenes(4)
 
 def test_the_rules_are_those_of_scikit_learn():
     metrics = pytest.importorskip("sklearn.metrics")
-    maps = [each.round(1) for each in MAPS]
+    # With NumPy 1, scikit-learn's precision has the dtype of the scores.
+    maps = [each.round(1).astype(np.float64) for each in MAPS]
     rates, recall, thresholds = metrics.roc_curve(*mc.pooled(maps, LABELS), drop_intermediate=False)
     precision, recalled, _ = metrics.precision_recall_curve(*mc.pooled(maps, LABELS))
     expected = {

@@ -20,6 +20,7 @@ from oodis_metrics.functional import oodis_instance_ap
 from oodis_metrics.records import packing
 
 FIRST, SECOND, BOTH = synthetic.batch(3), synthetic.batch(3, seed=3), synthetic.batch(6)
+needs_compile = pytest.mark.skipif(not torch._dynamo.is_dynamo_supported(), reason="torch.compile lacks this Python")
 
 
 class Parent(torch.nn.Module):
@@ -71,6 +72,7 @@ def test_forward_goes_through_a_subclasss_update():
     assert metric(*FIRST)["frames"] == metric.compute()["frames"] == 1
 
 
+@needs_compile
 def test_the_functional_form_within_compiled_code():
     compiled = torch.compile(lambda frames: oodis_instance_ap(*frames, iou_type="bbox"), backend="eager")
     assert cases.floats(compiled(FIRST)) == cases.score(*FIRST, iou_type="bbox")
@@ -255,6 +257,7 @@ def test_autocast_inference_mode_and_a_half_default_dtype(iou_type):
     assert_holds(metric.clone(), frames, iou_type=iou_type)
 
 
+@needs_compile
 def test_a_compiled_parent_compiles_once():
     graphs, parent = [], Parent()
     compiled = torch.compile(parent, backend=lambda graph, _: graphs.append(graph) or graph.forward)

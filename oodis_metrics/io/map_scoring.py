@@ -145,7 +145,7 @@ def instances_of(job: MapJob, score_map: NDArray[Any], threshold: float) -> Any:
     if job.threshold is None:
         # The best F1 keeps the pixels at its threshold too, and so all that lie above the number before it.
         score_map = score_map.astype(np.result_type(score_map, np.float32), copy=False)
-        threshold = float(np.nextafter(score_map.dtype.type(threshold), -np.inf))
+        threshold = float(np.nextafter(threshold, -np.inf, dtype=score_map.dtype))
     return from_score_map(score_map, threshold)
 
 

@@ -98,7 +98,7 @@ def _copy_chosen(scores: NDArray[Any], width: int, words: Words, chosen: NDArray
 def _sorted_on_device(scores: Tensor, words: Words) -> SortedScores:
     bits = _beside(scores, 1 << np.arange(8, dtype=np.uint8))
     is_chosen = (_beside(scores, words.view(np.uint8))[:, None] & bits).reshape(-1)[: len(scores)] != 0
-    return _SortedOnDevice(scores[is_chosen].sort().values)
+    return _SortedOnDevice(scores.masked_select(is_chosen).sort().values)
 
 
 def _beside(tensor: Tensor, array: NDArray[Any]) -> Tensor:
