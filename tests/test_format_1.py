@@ -24,6 +24,14 @@ def test_a_pickled_metric_opens_goes_on_and_compares_with_a_new_run(request):
     assert cases.bits(old.clone().compute()) == cases.bits(new.compute())
 
 
+def test_a_run_that_read_void_otherwise_still_compares(request):
+    old = pickle.loads(stored(request, "pickle_format_1.hex"))
+    new = OoDISInstanceAP(iou_thresholds=[0.5, 0.7], dataset_weights={"a": 1})
+    preds, target = synthetic.batch(3)
+    new.update(preds, [frame | {"instance_map": frame["instance_map"] % 255} for frame in target], dataset="a")
+    assert old.evaluate().compare(new.evaluate(), samples=10)["ap"].b == new.compute()["ap"]
+
+
 def resume(rank, world, state):
     metric = OoDISInstanceAP()
     metric.load_state_dict({"records": torch.frombuffer(state, dtype=torch.uint8)})

@@ -10,6 +10,7 @@ import numpy as np
 from oodis_metrics.arrays import Bools, Floats, Ints, blocks
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
+from oodis_metrics.records.table import Clue
 from oodis_metrics.scoring.curves import Tally, WeightedTally
 from oodis_metrics.scoring.datasets import DataSets, Scores
 from oodis_metrics.scoring.ranking import Ranking
@@ -52,8 +53,12 @@ class InstanceDataSets(DataSets[InstanceRecords, InstanceOptions]):
 
     def truth_differs(self, other: InstanceDataSets, name: str | None) -> Bools:
         # Fingerprints would tell two forms of one label apart. Converting boxes in float32 moves their areas a little.
-        is_close = np.isclose(_truth_totals(self.rankings[name]), _truth_totals(other.rankings[name]), 1e-4, 0.5)
-        return np.logical_not(is_close.all(axis=0))
+        ours, theirs = self.rankings[name], other.rankings[name]
+        same_count, same_area, same_void = np.isclose(_truth_totals(ours), _truth_totals(theirs), 1e-4, 0.5)
+        # Format version 1 counted padding as objects, and gave boxes the void of `cityscapes_ids`.
+        is_old = (ours.records.clues | theirs.records.clues) & Clue.OLD_FINGERPRINT != 0
+        is_same: Bools = same_area & (is_old | (same_count & same_void))
+        return ~is_same
 
     def undefined_scores(self) -> str:
         empty = [name for name, ranking in self.rankings.items() if not len(ranking.objects)]
