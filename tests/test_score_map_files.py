@@ -180,15 +180,13 @@ def test_the_folders_of_two_different_sets_get_a_note(run, tmp_path):
     assert err.startswith("The results are in RoadAnomaly21, but the labels in RoadObstacle21.")
 
 
-def test_the_labels_of_lost_and_found_have_a_class_for_each_kind_of_obstacle(evaluate):
-    maps, labels = {}, {}
-    for number, kind in enumerate((2, 26, 41)):
-        name, (score_map, label) = f"04_Weg_8_000000_0000{number}0", FRAMES["roadobstacle", f"validation_{number}"]
-        ids = np.select([label == 0, label == 1], [1, 1000 * kind + (np.arange(SIZE[1]) > 50)]).astype(np.uint16)
-        labels[f"LostAndFound/gtCoarse/test/04_Weg_8/{name}_gtCoarse_instanceIds.png"] = png(ids)
-        maps[f"LostAndFound-test/{name}.npy"] = saved(np.save, score_map)
-    result, expected = scores(evaluate(maps, labels, "--track", "obstacle")), in_memory()
-    assert all(result[key] == expected[f"roadobstacle/{key}"] for key in ("ap", "pixel_ap", "fpr95", "siou"))
+@pytest.mark.parametrize(("road", "kind", "is_refused"), [(1, 2, True), (1, 41, True), (1, 26, False), (7, 26, False)])
+def test_the_own_labels_of_lost_and_found_are_not_taken_for_the_benchmarks(evaluate, road, kind, is_refused):
+    name, (score_map, label) = "04_Weg_8_000000_000000", FRAMES["roadobstacle", "validation_0"]
+    ids = np.select([label == 0, label == 1], [road, 1000 * kind]).astype(np.uint16)
+    labels = {f"gtCoarse/test/04_Weg_8/{name}_gtCoarse_instanceIds.png": png(ids)}
+    status, _, err = evaluate({f"{name}.npy": saved(np.save, score_map)}, labels, "--track", "obstacle")
+    assert (status == 1) == ("Lost&Found's own ids" in err) == is_refused
 
 
 def test_labels_with_white_anomalies_and_maps_as_pictures(evaluate):

@@ -22,9 +22,8 @@ from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.options import instance_options
 from oodis_metrics.reduction import to_records
 
-_ROAD = 7
 # An instance's id is 1000 times its class, plus its number.
-_FIRST_INSTANCE, _FIRST_ANOMALY, _LAST_OF_LOST_AND_FOUND = 1_000, 26_000, 43_999
+_IDS_OF_A_CLASS, _ANOMALY_CLASS = 1_000, 26
 
 
 def read_target(path: PathLike, dataset: str | None = None) -> dict[str, Any]:
@@ -33,7 +32,7 @@ def read_target(path: PathLike, dataset: str | None = None) -> dict[str, Any]:
     The file's name tells its kind. `<id>_labels_semantic.png`, `<id>_labels.png`, `<id>_fishy-labels.png` and
     `labels_masks/<id>.png` are semantic labels, with 0 for inliers, 1 for anomalies and 255 for void. In a folder of
     RoadAnomaly (2019), the anomaly's value 2 becomes 1. Any other file, such as `<id>_instanceIds.png`, must hold the
-    benchmark's Cityscapes ids, or those of Lost&Found's own labels, which are converted to them.
+    benchmark's Cityscapes ids.
 
     Args:
         path: The PNG file.
@@ -68,22 +67,20 @@ def read_label(source: Source, name: str, key: LabelKey) -> NDArray[Any]:
     if key == "semantic_map" and _is_of_road_anomaly_2019(path) and not (values == 1).any():
         return np.where(values == 2, 1, values)
     if LOST_AND_FOUND_LABEL.search(path) and _has_ids_of_lost_and_found(values):
-        return _as_benchmark_ids(values)
+        raise FileError(
+            f"{source.where(name)}: has Lost&Found's own ids, with 1 for the road and a class for each kind of "
+            "obstacle, of which only class 26 would count. Use the benchmark's labels, or save it as <id>_labels.png "
+            "with 0 for the road, 1 for obstacles and 255 for the rest."
+        )
     return values
 
 
 def _has_ids_of_lost_and_found(ids: NDArray[Any]) -> bool:
-    """Its own labels are named like the benchmark's, but beside instances they hold only 0 (void) and 1 (road)."""
+    """Its labels are named like the benchmark's, but hold only 0, 1 and instances, few of which are of class 26."""
     # A few rows are enough to tell most of the benchmark's labels.
-    has_other_classes = any(((rows > 1) & (rows < _FIRST_INSTANCE)).any() for rows in (ids[::64], ids))
-    return ids.dtype == np.uint16 and not has_other_classes and bool(ids.max() <= _LAST_OF_LOST_AND_FOUND)
-
-
-def _as_benchmark_ids(ids: NDArray[Any]) -> NDArray[Any]:
-    """Lost&Found has a class for each kind of obstacle, and all of them are anomalies."""
-    converted, is_instance = (ids == 1) * np.uint16(_ROAD), ids >= _FIRST_INSTANCE
-    converted[is_instance] = _FIRST_ANOMALY + np.unique(ids[is_instance], return_inverse=True)[1]
-    return np.asarray(converted)
+    if any(((rows > 1) & (rows < _IDS_OF_A_CLASS)).any() for rows in (ids[::64], ids)):
+        return False
+    return bool((ids[ids > 1] // _IDS_OF_A_CLASS != _ANOMALY_CLASS).any())
 
 
 def _is_of_road_anomaly_2019(path: str) -> bool:
