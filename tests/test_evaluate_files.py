@@ -466,7 +466,18 @@ def test_saved_evaluations_and_their_table(run, tmp_path, monkeypatch):
 
     assert rows("ours.oodis", "old/ours.oodis") == ["ours", "old/ours"]
     assert rows("ours.oodis", "noisy.oodis", "--names", "A", "B", "--scores", "ar1", "--intervals") == ["A", "B"]
+    pixels = oodis_metrics.AnomalyPixelAP()
+    pixels.update(*oodis_metrics.synthetic.map_batch(2), dataset="night")
+    instances = oodis_metrics.OoDISInstanceAP()
+    instances.update(*oodis_metrics.synthetic.batch(2), dataset="night")
+    for folder in ("lr0.1", "empty"):
+        (tmp_path / folder).mkdir()
+    pixels.evaluate().save("lr0.1/a.oodis")
+    instances.evaluate().save("lr0.1/b.oodis")
+    expected = results_table({"lr0.1": [instances.evaluate(), pixels.evaluate()]}, datasets=["night"])
+    assert run("table", "lr0.1", "--datasets", "night") == (0, expected + "\n", "")
     for arguments, message in (
+        (["empty"], "holds no saved evaluation"),
         (["ours.oodis", "--names", "A", "B"], "one name for each file"),
         (["a.zip"], "a.zip"),
         (["absent.oodis"], "absent.oodis"),

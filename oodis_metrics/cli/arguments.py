@@ -64,10 +64,15 @@ def _verify(parser: argparse.ArgumentParser) -> None:
 
 
 def _table(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", metavar="FILE", nargs="+", type=Path, help="what `evaluate --save` or `save()` wrote")
+    parser.add_argument(
+        "files", metavar="FILE", nargs="+", type=Path, help="a saved evaluation, or a folder of one run's"
+    )
     parser.add_argument("--format", choices=("latex", "markdown", "csv"), default="latex", help="(default: latex)")
     parser.add_argument("--names", metavar="NAME", nargs="+", help="each file's method (default: the file's name)")
     parser.add_argument("--scores", metavar="KEY", nargs="+", help="the scores to show, such as ap ar100 auroc")
+    parser.add_argument(
+        "--datasets", metavar="NAME", nargs="+", help="the data sets to show (default: all, and the mean)"
+    )
     parser.add_argument("--intervals", action="store_true", help="add 95%% confidence intervals")
     parser.add_argument("--digits", type=int, default=2, help="digits after the point (default: 2)")
 
