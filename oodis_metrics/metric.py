@@ -22,4 +22,5 @@ class OoDISInstanceAP(instance.OoDISInstanceAP):
         self.__class__ = instance.OoDISInstanceAP  # type: ignore[assignment]
         instance.OoDISInstanceAP.__init__(self, **options)
         self.persistent(any(old["_persistent"].values()))
-        self._set_chunks(as_chunks(old["_state"]), old["_update_count"])
+        self._set_chunks(as_chunks(old["_state"]))
+        self._update_count = old["_update_count"]

@@ -16,7 +16,7 @@ def test_a_pickled_metric_opens_goes_on_and_compares_with_a_new_run(request):
     options = {"iou_thresholds": [0.5, 0.7], "dataset_weights": {"a": 1}}
     old, new = pickle.loads(stored(request, "pickle_format_1.hex")), OoDISInstanceAP(**options)
     new.update(*synthetic.batch(3), dataset="a")
-    assert type(old) is OoDISInstanceAP and list(old.state_dict()) == ["records"]
+    assert type(old) is OoDISInstanceAP and list(old.state_dict()) == ["records"] and old.update_count == 1
     assert old.compute()["ap"] == new.compute()["ap"] == 0.8894444444444444
     assert old.evaluate().compare(new.evaluate(), samples=10)["ap"].high == 0
     for metric in (old, new):
