@@ -478,6 +478,7 @@ def test_saved_evaluations_and_their_table(run, tmp_path, monkeypatch):
     assert run("table", "lr0.1", "--datasets", "night") == (0, expected + "\n", "")
     for arguments, message in (
         (["empty"], "holds no saved evaluation"),
+        (["."], "holds several runs"),
         (["ours.oodis", "--names", "A", "B"], "one name for each file"),
         (["a.zip"], "a.zip"),
         (["absent.oodis"], "absent.oodis"),

@@ -35,9 +35,12 @@ def run(args: Namespace) -> int:
 def _of_folder(folder: Path) -> list[Evaluation]:
     """The callback saves a file for each metric. Their columns go in the usual order, whatever the files' names."""
     evaluations = [evaluation for file in folder.glob("[!.]*.oodis") for evaluation in load_all(file)]
+    by_task = {task_of(evaluation.options): evaluation for evaluation in evaluations}
     if not evaluations:
         raise ValueError(f"{folder}: holds no saved evaluation (*.oodis).")
-    return sorted(evaluations, key=lambda evaluation: get_args(Task).index(task_of(evaluation.options)))
+    if len(by_task) < len(evaluations):
+        raise ValueError(f"{folder}: holds several runs, such as those of several epochs. Give the files themselves.")
+    return [by_task[task] for task in get_args(Task) if task in by_task]
 
 
 def _names(paths: list[Path]) -> list[str]:

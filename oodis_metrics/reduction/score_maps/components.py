@@ -53,7 +53,7 @@ def component_records(
         if given is not None or found is not None:
             return _measured(frame, (found or {})[name] if given is None else Threshold(given), floors)
         assert held is not None
-        tables = smiyc_tables(frame, ", or give a `threshold`")
+        tables = smiyc_tables(frame)
         columns = {"ticket": [held.add(_as_bytes(frame))], "anomaly_area": areas(frame.anomaly)}
         return frame.as_records(ComponentRecords, columns | table_columns(*tables) | _NOT_MEASURED)
 

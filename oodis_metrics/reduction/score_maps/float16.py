@@ -28,10 +28,10 @@ def least_reaching(levels: float | NDArray[np.float64], dtype: DTypeLike) -> NDA
     return np.where(rounded(halfway) >= reaching, halfway, beyond)
 
 
-def check_fits(lowest: float, highest: float, where: str, remedy: str) -> None:
+def check_fits(lowest: float, highest: float, where: str) -> None:
     """Refuse scores that rounding would make infinite."""
     if np.isinf(rounded([lowest, highest])).any():
         raise ValueError(
             f"{where} has scores from {lowest:.6g} to {highest:.6g}. SegmentMeIfYouCan's rules round them to float16, "
-            f"which ends at 65504. Scale the scores of all frames down by one factor{remedy}."
+            "which ends at 65504. Scale the scores of all frames down by one factor."
         )

@@ -30,8 +30,7 @@ def pixel_records(preds: Predictions, target: Targets, dataset: str | None, opti
     """Check a batch and reduce it to records."""
 
     def reduced(frame: MapFrame) -> PixelRecords:
-        is_exact = options.protocol == "exact"
-        tables = _exact_tables(frame) if is_exact else smiyc_tables(frame, ', or use protocol="exact"')
+        tables = _exact_tables(frame) if options.protocol == "exact" else smiyc_tables(frame)
         return frame.as_records(PixelRecords, table_columns(*tables))
 
     return PixelRecords.join(reduce_frames(reduced, preds, target, dataset, options))
@@ -97,24 +96,24 @@ def _table(scores: SortedScores, ranks: Floats) -> ScoreTable:
     return ScoreTable(kept.astype(np.float64) + 0.0, ends - firsts, np.append(firsts[1:], len(scores)) - ends)
 
 
-def smiyc_tables(frame: MapFrame, remedy: str) -> tuple[ScoreTable, ScoreTable]:
+def smiyc_tables(frame: MapFrame) -> tuple[ScoreTable, ScoreTable]:
     """Each score, rounded to float16, counts for the greatest of the frame's quantiles that is not above it."""
     classes = sorted_classes(frame)
-    quantiles = [_smiyc_quantiles(scores, frame.where, remedy) for scores in classes]
+    quantiles = [_smiyc_quantiles(scores, frame.where) for scores in classes]
     levels = np.unique(np.concatenate(quantiles)) + 0.0
     bounds = float16.least_reaching(levels, float_type(frame.scores))
     anomalies, inliers = (_lowered(scores, levels, bounds) for scores in classes)
     return anomalies, inliers
 
 
-def _smiyc_quantiles(scores: SortedScores, where: str, remedy: str) -> Floats:
+def _smiyc_quantiles(scores: SortedScores, where: str) -> Floats:
     """The linear quantiles of NumPy 1.23 on float16, whose differences are rounded to float16 too."""
     if not len(scores):
         return np.empty(0)
     positions = (len(scores) - 1) * np.linspace(0, 1, min(_SMIYC_QUANTILES, len(scores)))
     below: Ints = positions.astype(np.int64)
     neighbours = scores.at(np.minimum([below, below + 1], len(scores) - 1))
-    float16.check_fits(neighbours.min(), neighbours.max(), where, remedy)
+    float16.check_fits(neighbours.min(), neighbours.max(), where)
     low, high = float16.rounded(neighbours).astype(np.float64)
     step, fraction = float16.rounded(high - low).astype(np.float64), positions - below
     step = np.where(np.isinf(step), high - low, step)
