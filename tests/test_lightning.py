@@ -150,7 +150,8 @@ def test_the_table_of_a_test_shows_each_score_once(capsys, own_score):
     trainer = trainer_of(OoDISCallback())
     results = trainer.test(Testing(), [*loaders(), DataLoader([20])])
     table = capsys.readouterr().out
-    assert table.count(str(results[0]["test/fishyscapes/ap"])) == 1
+    # A narrow table cuts the last digits off.
+    assert table.count(str(results[0]["test/fishyscapes/ap"])[:10]) == 1
     assert (table.count("DataLoader"), table.count("0.125")) == ((3, 3) if own_score else (1, 0))
     assert [result["test/frames"] for result in results] == [11] * 3
 
