@@ -32,3 +32,8 @@ def ranges(firsts: Ints, counts: Ints) -> Ints:
 def blocks(first: int, end: int, size: int) -> Iterator[slice]:
     """A range in slices of at most this size."""
     return (slice(start, min(start + size, end)) for start in range(first, end, size))
+
+
+def shown(size: Sequence[int] | Ints) -> str:
+    """A size as H x W."""
+    return f"{size[0]} x {size[1]}"

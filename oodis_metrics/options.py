@@ -71,10 +71,7 @@ class InstanceOptions(Options):
 
     def threshold_near(self, iou: float) -> float:
         """The float that stands for `iou`: one of the metric's thresholds, the protocol's, or itself."""
-        if not _is_threshold(iou):
-            raise ValueError(f"`iou` must be a number in (0, 1], but is {iou!r}.")
-        known = (*self.iou_thresholds, *self.rules.thresholds)
-        return next((threshold for threshold in known if abs(threshold - iou) < 1e-9), float(iou))
+        return known_threshold("iou", iou, (*self.iou_thresholds, *self.rules.thresholds))
 
 
 class InstanceKeywords(TypedDict, total=False):
@@ -171,6 +168,13 @@ def is_integer(value: object) -> TypeGuard[int]:
 
 def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and not isinstance(value, bool) and -math.inf < float(value) < math.inf
+
+
+def known_threshold(name: str, given: float, known: Iterable[float]) -> float:
+    """The one of the `known` floats that a user's threshold in (0, 1] stands for, or else the threshold itself."""
+    if not _is_threshold(given):
+        raise ValueError(f"`{name}` must be a number in (0, 1], but is {given!r}.")
+    return float(next((threshold for threshold in known if abs(threshold - given) < 1e-9), given))
 
 
 def _is_threshold(value: object) -> bool:

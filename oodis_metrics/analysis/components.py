@@ -10,7 +10,6 @@ import numpy as np
 
 from oodis_metrics.analysis.frames import frame_ids
 from oodis_metrics.arrays import Floats, Ints
-from oodis_metrics.options import is_number
 from oodis_metrics.records.components import ComponentRecords
 from oodis_metrics.records.table import FrameKey, ImageId
 from oodis_metrics.scoring.components import TAUS, frame_outcomes, outcomes, ppv, siou
@@ -121,15 +120,8 @@ def thresholds(records: ComponentRecords) -> Floats:
     return np.where(records.is_inclusive, below, records.threshold)
 
 
-def tau_near(tau: float) -> float:
-    """The float that stands for `tau`: one of the benchmark's, or itself."""
-    if not (is_number(tau) and 0 < tau <= 1):
-        raise ValueError(f"`tau` must be a number in (0, 1], but is {tau!r}.")
-    return float(next((known for known in TAUS if abs(known - tau) < 1e-9), tau))
-
-
 def _frame_names(records: ComponentRecords) -> list[FrameKey]:
-    return [(name, image_id) for (name, _), image_id in zip(records.keys, frame_ids(records), strict=True)]
+    return [(name, image_id) for (name, _), image_id in zip(records.keys, frame_ids(records.keys), strict=True)]
 
 
 def _names(records: ComponentRecords, counts: Ints) -> Iterator[tuple[str | None, ImageId, int]]:

@@ -11,7 +11,7 @@ from oodis_metrics.analysis.arguments import lowest_kept
 from oodis_metrics.arrays import Floats, Ints, starts
 from oodis_metrics.options import InstanceOptions
 from oodis_metrics.records.instances import InstanceRecords
-from oodis_metrics.records.table import FrameKey, ImageId, Records
+from oodis_metrics.records.table import FrameKey, ImageId
 from oodis_metrics.scoring.matching import Outcome, match_at
 from oodis_metrics.scoring.ranking import Ranking
 
@@ -36,13 +36,8 @@ class FrameResult(NamedTuple):
     dropped: int
 
 
-def frame_ids(records: Records) -> list[ImageId]:
+def frame_ids(keys: Iterable[FrameKey]) -> list[ImageId]:
     """The image id of each frame of one data set. A frame without an id gets its index."""
-    return shown_ids(records.keys)
-
-
-def shown_ids(keys: Iterable[FrameKey]) -> list[ImageId]:
-    """As `frame_ids`, from the frames' keys."""
     return [index if image_id is None else image_id for index, (_, image_id) in enumerate(keys)]
 
 
@@ -66,7 +61,7 @@ def worst_first(
     for ranking in rankings:
         outcome, records = match_at(ranking, iou), ranking.records
         counts, _ = _counts(ranking, outcome, count_at)
-        results += map(FrameResult, (name for name, _ in records.keys), frame_ids(records), *counts.tolist())
+        results += map(FrameResult, (name for name, _ in records.keys), frame_ids(records.keys), *counts.tolist())
         keys.append(_badness(ranking, outcome, order_at))
     return [results[index] for index in np.lexsort(-np.hstack(keys)[::-1]).tolist()] if keys else []
 

@@ -107,7 +107,9 @@ def operating_point(records: PixelRecords, threshold: float | None) -> PixelOper
 def frame_results(records: PixelRecords, threshold: float | None) -> list[PixelFrameResult]:
     """One result for each frame of one data set, in the order of the records."""
     lowest, results = _lowest_kept(records, threshold), []
-    for (dataset, _), image_id, tables in zip(records.keys, frame_ids(records), records.frame_tables(), strict=True):
+    for (dataset, _), image_id, tables in zip(
+        records.keys, frame_ids(records.keys), records.frame_tables(), strict=True
+    ):
         ap = float(summarise(*scored_counts(*tables)[1:])["pixel_ap"])
         results.append(PixelFrameResult(dataset, image_id, *_outcomes(*tables, lowest), ap))
     return results

@@ -76,7 +76,7 @@ class PredictionRow(NamedTuple):
     object_number: int | None
 
 
-def listed(parts: Iterable[Iterable[_Row]]) -> list[_Row]:
+def all_rows(parts: Iterable[Iterable[_Row]]) -> list[_Row]:
     """All rows. They hold no cycles, and the collector's searches for some would take four fifths of the time."""
     was_collecting = gc.isenabled()
     gc.disable()
@@ -131,7 +131,7 @@ def top_false_alarms(rankings: Iterable[Ranking], count: int, iou: float = 0.5) 
     found = []
     for ranking in rankings:
         frames = np.unique(ranking.frame[match_at(ranking, iou).false_alarms[:count]])
-        image_ids, few = frame_ids(ranking.records), ranking.records.select(frames)
+        image_ids, few = frame_ids(ranking.records.keys), ranking.records.select(frames)
         few = replace(few, keys=[(ranking.records.keys[frame][0], image_ids[frame]) for frame in frames.tolist()])
         found += [row for row in predictions(Ranking(few, ranking.options), iou) if row.outcome == "false alarm"]
     return sorted(found, key=lambda row: -row.score)[:count]
@@ -140,7 +140,7 @@ def top_false_alarms(rankings: Iterable[Ranking], count: int, iou: float = 0.5) 
 def _frame_columns(records: Records, frames: Ints) -> tuple[list[Any], list[Any], list[int]]:
     """The data set, the image id and the place within the frame, for items that lie in these rising frames."""
     datasets = [dataset for dataset, _ in records.keys]
-    return _picked(datasets, frames), _picked(frame_ids(records), frames), _numbers(frames).tolist()
+    return _picked(datasets, frames), _picked(frame_ids(records.keys), frames), _numbers(frames).tolist()
 
 
 def _numbers(frames: Ints) -> Ints:

@@ -13,12 +13,12 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from oodis_metrics.evaluation import InstanceEvaluation
-from oodis_metrics.io.layout import IMAGE_EXTENSION, MAX_IMAGE_BYTES, MAX_PIXELS
+from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS
 from oodis_metrics.io.messages import FileError, reading
 from oodis_metrics.io.names import frame_name, innermost_known, known_set, label_key, set_parts
 from oodis_metrics.io.pairing import Pair
 from oodis_metrics.io.source import Source
-from oodis_metrics.records.table import FrameKey
+from oodis_metrics.records.table import IMAGE_EXTENSION, FrameKey
 from oodis_metrics.report.outlines import view_frame
 from oodis_metrics.report.overlay import draw
 

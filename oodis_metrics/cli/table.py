@@ -11,7 +11,7 @@ from typing import get_args
 
 from oodis_metrics.analysis.arguments import task_of
 from oodis_metrics.evaluation import Evaluation, load_all
-from oodis_metrics.evaluation.loading import Task
+from oodis_metrics.evaluation.loading import EvaluationTask
 from oodis_metrics.tables import results_table
 
 
@@ -40,7 +40,7 @@ def _of_folder(folder: Path) -> list[Evaluation]:
         raise ValueError(f"{folder}: holds no saved evaluation (*.oodis).")
     if len(by_task) < len(evaluations):
         raise ValueError(f"{folder}: holds several runs, such as those of several epochs. Give the files themselves.")
-    return [by_task[task] for task in get_args(Task) if task in by_task]
+    return [by_task[task] for task in get_args(EvaluationTask) if task in by_task]
 
 
 def _names(paths: list[Path]) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oodis_metrics.analysis import bootstrap
 from oodis_metrics.analysis.arguments import FilePath, datasets_of
-from oodis_metrics.analysis.frames import shown_ids
+from oodis_metrics.analysis.frames import frame_ids
 from oodis_metrics.evaluation.writing import save_all
 from oodis_metrics.options import Options
 from oodis_metrics.records.table import FrameKey
@@ -144,7 +144,7 @@ class Evaluation:
         records = self._datasets.records
         is_kept = np.zeros(len(records), bool)
         for name, frames in self._datasets.frames.items():
-            image_ids = shown_ids(records.keys[frame] for frame in frames.tolist())
+            image_ids = frame_ids(records.keys[frame] for frame in frames.tolist())
             is_kept[frames] = [bool(keep(name, image_id)) for image_id in image_ids]
         return type(self)(type(self._datasets)(records.select(is_kept.nonzero()[0]), self.options, is_whole=False))
 

@@ -9,8 +9,9 @@ from oodis_metrics.analysis import components
 from oodis_metrics.analysis.components import ComponentCurve, ComponentFrameResult, ComponentObject, ComponentPrediction
 from oodis_metrics.evaluation.base import Evaluation
 from oodis_metrics.map_options import ComponentOptions
+from oodis_metrics.options import known_threshold
 from oodis_metrics.records.components import ComponentRecords
-from oodis_metrics.scoring.components import ComponentDataSets
+from oodis_metrics.scoring.components import TAUS, ComponentDataSets
 
 __all__ = ["ComponentCurve", "ComponentEvaluation", "ComponentFrameResult", "ComponentObject", "ComponentPrediction"]
 
@@ -114,5 +115,5 @@ class ComponentEvaluation(Evaluation):
     def _rows(
         self, rows_of: Callable[[ComponentRecords, float], list[Row]], tau: float, dataset: str | None
     ) -> list[Row]:
-        tau = components.tau_near(tau)
+        tau = known_threshold("tau", tau, TAUS)
         return [row for records in self._datasets.narrowed(dataset).parts.values() for row in rows_of(records, tau)]

@@ -155,7 +155,7 @@ class InstanceEvaluation(Evaluation):
             ValueError: If `iou` is out of range, or there is no such data set.
         """
         rankings = self._datasets.narrowed(dataset).rankings.values()
-        return rows.listed(rows.objects(ranking, iou) for ranking in rankings)
+        return rows.all_rows(rows.objects(ranking, iou) for ranking in rankings)
 
     def predictions(self, iou: float = 0.5, dataset: str | None = None) -> list[rows.PredictionRow]:
         """List what became of each prediction.
@@ -171,4 +171,4 @@ class InstanceEvaluation(Evaluation):
             ValueError: If `iou` is out of range, or there is no such data set.
         """
         rankings = self._datasets.narrowed(dataset).rankings.values()
-        return rows.listed(rows.predictions(ranking, iou) for ranking in rankings)
+        return rows.all_rows(rows.predictions(ranking, iou) for ranking in rankings)

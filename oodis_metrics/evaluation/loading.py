@@ -23,7 +23,7 @@ from oodis_metrics.scoring.datasets import DataSets
 from oodis_metrics.scoring.instances import InstanceDataSets
 from oodis_metrics.scoring.pixels import PixelDataSets
 
-Task = Literal["masks", "boxes", "pixels", "components"]
+EvaluationTask = Literal["masks", "boxes", "pixels", "components"]
 
 
 class _Types(NamedTuple):
@@ -43,7 +43,7 @@ _METRICS = {
 }
 
 
-def load(path: FilePath, task: Task | None = None) -> Any:
+def load(path: FilePath, task: EvaluationTask | None = None) -> Any:
     """Open an evaluation that `Evaluation.save` wrote. It needs no torch, and runs no code from the file.
 
     Args:
@@ -68,7 +68,7 @@ def load(path: FilePath, task: Task | None = None) -> Any:
         ...     oodis_metrics.load(f"{folder}/run.oodis")
         InstanceEvaluation(frames=4, datasets=())
     """
-    choose("task", task, (None, *get_args(Task)))
+    choose("task", task, (None, *get_args(EvaluationTask)))
     held = {task_of(evaluation.options): evaluation for evaluation in load_all(path)}
     if task is None and len(held) == 1:
         return next(iter(held.values()))

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 
 from oodis_metrics.arrays import Bools, Floats
-from oodis_metrics.records.table import ImageId
+from oodis_metrics.records.table import IMAGE_EXTENSION, ImageId
 
 _NAMES_OF_VOID = re.compile(r"(ignored?|void)_?((mask|map|region|area|pixel)s?)?", re.IGNORECASE)
-_IMAGE_EXTENSION = re.compile(r"\.(png|jpe?g|webp|bmp|tiff?)$", re.IGNORECASE)
 
 
 def check_void_key(target: Mapping[Any, Any], where: str) -> None:
@@ -31,7 +30,7 @@ def check_same_frame(predicted: ImageId, labelled: ImageId, where: str) -> None:
     """Refuse a prediction for another frame. One side may name the image's file, and the other only its stem."""
     if predicted is None or labelled is None or predicted == labelled:
         return
-    paths = (_IMAGE_EXTENSION.sub("", f"/{name}".replace("\\", "/")) for name in (predicted, labelled))
+    paths = (IMAGE_EXTENSION.sub("", f"/{name}".replace("\\", "/")) for name in (predicted, labelled))
     short, long = sorted(paths, key=len)
     if not long.endswith(short):
         raise ValueError(

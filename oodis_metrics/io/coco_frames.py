@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
-from oodis_metrics.arrays import Size
+from oodis_metrics.arrays import Size, shown
 from oodis_metrics.inputs.boxes import MAX_COORDINATE
 from oodis_metrics.io.categories import Categories
 from oodis_metrics.io.coco import CocoFile
@@ -18,7 +18,6 @@ from oodis_metrics.io.layout import (
     MAX_MASKS_PER_FRAME,
     MAX_NUMBERS_PER_FRAME,
     MAX_PIXELS,
-    shown,
 )
 from oodis_metrics.io.messages import FileError
 
@@ -43,7 +42,7 @@ def read_predictions(
     scores = [file.annotations[position].score for position in positions]
     if as_masks:
         return {"scores": scores, "masks": _masks(file, positions, size)}
-    return {"scores": scores, "boxes": read_boxes(file, positions)}
+    return {"scores": scores, "boxes": annotated_boxes(file, positions)}
 
 
 def read_objects(file: CocoFile, image_id: int | str, categories: Categories, as_masks: bool) -> dict[str, Any]:
@@ -57,13 +56,13 @@ def read_objects(file: CocoFile, image_id: int | str, categories: Categories, as
         if bare := [position for position in positions if not file.annotations[position].has_mask]:
             raise file.refusal(bare[0], "has no segmentation. Draw its mask, or score boxes with --task detection.")
         return target | {"masks": _masks(file, positions, size)}
-    boxes = read_boxes(file, positions)
+    boxes = annotated_boxes(file, positions)
     if flipped := [position for position, box in zip(positions, boxes, strict=True) if min(box[2:]) < 0]:
         raise file.refusal(flipped[0], "its bbox has a negative width or height. COCO's boxes are x, y, w, h.")
     return target | {"boxes": boxes}
 
 
-def read_boxes(file: CocoFile, positions: Sequence[int]) -> list[tuple[float, ...]]:
+def annotated_boxes(file: CocoFile, positions: Sequence[int]) -> list[tuple[float, ...]]:
     """The x, y, w, h of the annotations at these positions."""
     boxes = []
     for position in positions:

@@ -184,7 +184,8 @@ def _named_after_source(entries: list[Entry], source: Source, others: list[Entry
     spelling = names.innermost_known(source.own_folders)
     if spelling is None or any(entry.dataset for entry in entries):
         return entries
+    frames = {entry.name for entry in entries}
     for dataset in (spelling, names.known_set(spelling)):
-        if {entry.name for entry in entries} <= {other.name for other in others if other.dataset == dataset} != set():
+        if frames <= {other.name for other in others if other.dataset == dataset}:
             return [entry._replace(dataset=dataset) for entry in entries]
     return entries

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import get_args
 
 from oodis_metrics.io import names
 from oodis_metrics.io.categories import checked_categories
@@ -16,9 +16,7 @@ from oodis_metrics.io.mask_lists import read_mask_list
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair
 from oodis_metrics.io.source import Source
-from oodis_metrics.options import InstanceOptions, choose, instance_options
-
-InstanceProtocol = Literal["cityscapes", "coco"]
+from oodis_metrics.options import InstanceOptions, ProtocolName, choose, instance_options
 
 # For each task, the kinds of label from the best to the last resort.
 LABEL_KINDS: dict[Task, tuple[LabelKind, ...]] = {
@@ -44,7 +42,7 @@ def plan(
     labels: Labels,
     notes: Notes,
     task: Task | None = None,
-    protocol: InstanceProtocol | None = None,
+    protocol: ProtocolName | None = None,
     category: int | Iterable[int] | None = None,
 ) -> Job:
     """Pair the frames of a submission of masks or boxes with their labels."""
@@ -68,7 +66,7 @@ def plan(
     return Job(task, options, pairs, reader, submission.source, labels)
 
 
-def options_of(task: Task, protocol: InstanceProtocol | None) -> InstanceOptions:
+def options_of(task: Task, protocol: ProtocolName | None) -> InstanceOptions:
     choose("task", task, get_args(Task))
     if task == "detection" and protocol == "cityscapes":
         raise ValueError("Boxes are scored by the coco protocol only. Leave out the protocol.")

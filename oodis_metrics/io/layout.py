@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from typing import Literal
 
-from oodis_metrics.arrays import Size
+from oodis_metrics.records.table import IMAGE_EXTENSION
 
 Task = Literal["segmentation", "detection"]
 
@@ -32,8 +31,6 @@ MAX_IMAGE_BYTES = 128 << 20
 MAX_JSON_BYTES = 512 << 20
 MAX_ARRAY_BYTES = 512 << 20
 
-IMAGE_EXTENSION = re.compile(r"\.(png|jpe?g|webp|bmp|tiff?)$", re.IGNORECASE)
-
 
 def image_id_of(path: str) -> str:
     """The leaderboard's id of the frame that an image, a label or a mask list belongs to."""
@@ -51,8 +48,3 @@ def stem_of(image_id: str) -> str:
 def composed(name: str) -> str:
     """macOS stores a letter and its accent apart in file names."""
     return unicodedata.normalize("NFC", name)
-
-
-def shown(size: Size) -> str:
-    """A size as H x W."""
-    return f"{size[0]} x {size[1]}"

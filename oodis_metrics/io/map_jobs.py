@@ -13,11 +13,11 @@ from oodis_metrics.io import names
 from oodis_metrics.io.categories import checked_categories
 from oodis_metrics.io.contents import Labels, Submission, pair_files
 from oodis_metrics.io.frames import FrameReader
-from oodis_metrics.io.jobs import LABEL_KINDS, InstanceProtocol, Job, note_brush_masks, options_of
+from oodis_metrics.io.jobs import LABEL_KINDS, Job, note_brush_masks, options_of
 from oodis_metrics.io.layout import Task
 from oodis_metrics.io.messages import FileError, Notes, listed
 from oodis_metrics.io.pairing import Pair
-from oodis_metrics.io.score_maps import read_score_map
+from oodis_metrics.io.score_maps import read_map_file
 from oodis_metrics.io.source import Source
 from oodis_metrics.map_options import (
     ComponentOptions,
@@ -27,7 +27,7 @@ from oodis_metrics.map_options import (
     component_options,
     pixel_options,
 )
-from oodis_metrics.options import is_number
+from oodis_metrics.options import ProtocolName, is_number
 from oodis_metrics.predictions import resized
 
 # As SegmentMeIfYouCan scores them.
@@ -54,7 +54,7 @@ class MapJob(Job):
         assert pair.prediction is not None
         target = self.reader.target(pair)
         size = target["size"]
-        score_map = read_score_map(self.submitted, pair.prediction.file, size, self.resize)
+        score_map = read_map_file(self.submitted, pair.prediction.file, size, self.resize)
         return score_map if size in (None, score_map.shape) else np.asarray(resized(score_map, size)), target
 
 
@@ -68,7 +68,7 @@ def plan_maps(
     resize: bool,
     pixel_protocol: PixelProtocol,
     task: Task,
-    protocol: InstanceProtocol | None,
+    protocol: ProtocolName | None,
     category: int | Iterable[int] | None,
 ) -> MapJob:
     """Pair score maps with their labels. The options are those of `evaluate_score_maps`."""

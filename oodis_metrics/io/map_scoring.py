@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from oodis_metrics.evaluation import ComponentEvaluation, Evaluation, InstanceEvaluation, PixelEvaluation
 from oodis_metrics.io.contents import read_labels, read_submission
-from oodis_metrics.io.jobs import InstanceProtocol
 from oodis_metrics.io.layout import Task
 from oodis_metrics.io.map_jobs import MapJob, plan_maps
 from oodis_metrics.io.messages import Notes
@@ -21,6 +20,7 @@ from oodis_metrics.io.scoring import instance_evaluation, naming_files
 from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.io.threads import on_all_cores
 from oodis_metrics.map_options import PixelOptions, PixelProtocol, Track, pixel_options
+from oodis_metrics.options import ProtocolName
 from oodis_metrics.predictions import from_score_map
 from oodis_metrics.records.table import GrowingRecords
 from oodis_metrics.reduction import to_records
@@ -73,7 +73,7 @@ def evaluate_score_maps(
     resize: bool = False,
     pixel_protocol: PixelProtocol = "exact",
     task: Task = "segmentation",
-    protocol: InstanceProtocol | None = None,
+    protocol: ProtocolName | None = None,
     category: int | Iterable[int] | None = None,
 ) -> ScoreMapEvaluations:
     """Score files of score maps with all three metrics, as `oodis-metrics evaluate` does.

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Size
-from oodis_metrics.io.layout import LARGEST_SIZE, MAX_MASKS_PER_FRAME, shown
+from oodis_metrics.arrays import Size, shown
+from oodis_metrics.io.layout import LARGEST_SIZE, MAX_MASKS_PER_FRAME
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.png import Png
 from oodis_metrics.io.source import Source, normalised

@@ -7,7 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Literal
 
-from oodis_metrics.io.layout import IMAGE_EXTENSION, composed
+from oodis_metrics.io.layout import composed
+from oodis_metrics.records.table import IMAGE_EXTENSION
 
 LabelKey = Literal["cityscapes_ids", "semantic_map"]
 

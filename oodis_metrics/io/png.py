@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
-from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS, shown
+from oodis_metrics.arrays import shown
+from oodis_metrics.io.layout import MAX_IMAGE_BYTES, MAX_PIXELS
 from oodis_metrics.io.messages import FileError, reading
 from oodis_metrics.io.source import Source
 

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Size
-from oodis_metrics.io.layout import MAX_ARRAY_BYTES, MAX_PIXELS, shown
+from oodis_metrics.arrays import Size, shown
+from oodis_metrics.io.layout import MAX_ARRAY_BYTES, MAX_PIXELS
 from oodis_metrics.io.messages import FileError, listed, reading
 from oodis_metrics.io.source import Source, open_member
 
@@ -23,15 +23,17 @@ _Check = Callable[[tuple[int, ...], np.dtype[Any]], Size]
 _MOST_HEADER_BYTES = 1 << 14
 
 
-def read_score_map(source: Source, name: str, size: Size | None, may_be_smaller: bool) -> NDArray[Any]:
+def read_map_file(source: Source, name: str, size: Size | None, may_be_smaller: bool) -> NDArray[Any]:
     """An `(H, W)` map for a label of this `size`, or of an unknown one."""
     where, extension = source.where(name), name.rpartition(".")[2].lower()
 
     def check(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Size:
         own = _plane_size(shape, dtype, where)
-        if size is None or own == size or (may_be_smaller and own[0] <= size[0] and own[1] <= size[1]):
+        if size is None or own == size:
             return own
         is_smaller = own[0] <= size[0] and own[1] <= size[1]
+        if is_smaller and may_be_smaller:
+            return own
         remedy = "Add --resize to enlarge it." if is_smaller else "Save it at that size, with the height first."
         raise FileError(f"{where}: is {shown(own)} pixels, but its label is {shown(size)}. {remedy}")
 

@@ -9,12 +9,13 @@ from contextlib import contextmanager
 from oodis_metrics.arrays import blocks
 from oodis_metrics.evaluation import InstanceEvaluation
 from oodis_metrics.io.contents import read_labels, read_submission
-from oodis_metrics.io.jobs import InstanceProtocol, Job, plan
+from oodis_metrics.io.jobs import Job, plan
 from oodis_metrics.io.layout import Task
 from oodis_metrics.io.messages import FileError, Notes
 from oodis_metrics.io.pairing import Pair
 from oodis_metrics.io.source import PathLike, Source
 from oodis_metrics.io.threads import on_all_cores
+from oodis_metrics.options import ProtocolName
 from oodis_metrics.records.instances import InstanceRecords
 from oodis_metrics.reduction import BOX_FRAMES_AT_ONCE, to_records
 from oodis_metrics.scoring.instances import InstanceDataSets
@@ -27,7 +28,7 @@ def evaluate_submission(
     labels: PathLike,
     *,
     task: Task | None = None,
-    protocol: InstanceProtocol | None = None,
+    protocol: ProtocolName | None = None,
     category: int | Iterable[int] | None = None,
 ) -> InstanceEvaluation:
     """Score files of masks or boxes, as `oodis-metrics evaluate` does.

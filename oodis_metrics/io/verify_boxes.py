@@ -63,7 +63,7 @@ def _result_faults(file: CocoFile, notes: Notes) -> Iterator[str]:
             yield str(file.refusal(positions[0], 'has the key "caption", on which the scorer crashes. Remove it.'))
         faults: list[str] = []
         with collecting(faults):
-            boxes = coco_frames.read_boxes(file, positions)
+            boxes = coco_frames.annotated_boxes(file, positions)
             runs_far_past |= coco_frames.runs_far_past(boxes, LARGEST_SIZE)
             may_be_corners &= all(width >= x and height >= y for x, y, width, height in boxes)
             if any(min(box[2:]) < 0 for box in boxes):

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from oodis_metrics.arrays import Size
+from oodis_metrics.arrays import Size, shown
 from oodis_metrics.io.layout import (
     CATEGORY,
     DATASETS,
@@ -20,7 +20,6 @@ from oodis_metrics.io.layout import (
     LOST_AND_FOUND_SIZE,
     MAX_MASKS_PER_FRAME,
     MAX_TEXT_BYTES,
-    shown,
 )
 from oodis_metrics.io.mask_lists import SOFT_MASK, ListedMask, add_line, as_number
 from oodis_metrics.io.messages import FileError, Notes, collecting, first_faults

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntFlag
@@ -16,6 +17,8 @@ from oodis_metrics.arrays import Ints, ranges, starts
 ImageId = int | str | None
 FrameKey = tuple[str | None, ImageId]
 """A frame's data set and image id."""
+IMAGE_EXTENSION = re.compile(r"\.(png|jpe?g|webp|bmp|tiff?)$", re.IGNORECASE)
+"""What an image id ends with if it is the name of a file."""
 
 AnyRecords = TypeVar("AnyRecords", bound="Records")
 

@@ -88,23 +88,22 @@ def _part(task: str, evaluation: Any) -> dict[str, Any]:
         "scores": scores,
         "groups": tables.by_dataset(scores),
         "intervals": evaluation.confidence_intervals(),
-        "frames": evaluation.frames(),
         "curves_image": _uri(plot_curves(evaluation)),
     }
     if task != "pixels":
         part["sizes_image"] = _uri(plot_recall_by_size(evaluation))
     if task == "components":
-        return part | {"thresholds": evaluation.thresholds()}
+        return part | {"frames": evaluation.frames(), "thresholds": evaluation.thresholds()}
     points = {name: evaluation.operating_point(dataset=name) for name in (*evaluation.datasets, None)}
     if task == "pixels":
-        return part | {"points": points}
+        return part | {"frames": evaluation.frames(), "points": points}
     rankings, threshold = evaluation._datasets.rankings.values(), points[None].threshold if points[None].hits else None
     return part | {
         "points": points,
         "errors": evaluation.errors(),
         "errors_image": _uri(plot_errors(evaluation)),
         "sizes": evaluation.by_size(),
-        "worst": worst_first(rankings, 0.5, order_at=None, count_at=threshold)[:_LISTED_FRAMES],
+        "frames": worst_first(rankings, 0.5, order_at=None, count_at=threshold),
         "false_alarms": top_false_alarms(rankings, _LISTED_FALSE_ALARMS),
     }
 

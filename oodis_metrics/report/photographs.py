@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from oodis_metrics.arrays import Size
+from oodis_metrics.arrays import Size, shown
 from oodis_metrics.inputs.columns import as_array
 
 _CHANNELS = (1, 3, 4)
@@ -48,7 +48,7 @@ def without_padding(pixels: NDArray[Any], frame: Size) -> NDArray[Any]:
         return pixels
     if size == frame[::-1]:
         raise ValueError(
-            f"The image is {_named(size)}, but its frame is {_named(frame)} (H x W). Give the image the way up that "
+            f"The image is {shown(size)}, but its frame is {shown(frame)} (H x W). Give the image the way up that "
             "the labels have, as (3, H, W) or (H, W, 3)."
         )
     differs = (pixels != pixels[-1, -1]).any(axis=2)
@@ -71,8 +71,8 @@ def without_padding(pixels: NDArray[Any], frame: Size) -> NDArray[Any]:
     # A band on one side alone is more likely part of the picture, such as a hood that was painted over.
     if is_in_corner and (whole - end > 1 + _THIN_BAND * whole).all():
         raise ValueError(
-            f"The image is {_named(size)} (H x W), and seems to be padded around a picture of {_named(end)}, which "
-            f"lacks the proportions of its frame, {_named(frame)}. Cut off the padding, or give the original image."
+            f"The image is {shown(size)} (H x W), and seems to be padded around a picture of {shown(end)}, which "
+            f"lacks the proportions of its frame, {shown(frame)}. Cut off the padding, or give the original image."
         )
     return pixels
 
@@ -87,7 +87,3 @@ def _repeats_its_edge(pixels: NDArray[Any], height: int, width: int) -> bool:
     picture = pixels[:height, :width]
     modes: tuple[Any, ...] = ("edge", "reflect", "symmetric")
     return any(np.array_equal(np.pad(picture, margins, mode), pixels) for mode in modes)
-
-
-def _named(size: Any) -> str:
-    return f"{size[0]} x {size[1]}"
