@@ -1,8 +1,11 @@
 """`oodis-metrics evaluate` and `evaluate_score_maps` on folders of score maps."""
 
+import ast
 import contextlib
 import io
 import json
+import threading
+import time
 import tracemalloc
 
 import cases
@@ -319,3 +322,19 @@ def test_the_public_labels(shared_data, method, protocol, tolerance):
             assert result[f"{dataset}/{key}"] == pytest.approx(expected[protocol][key], abs=tolerance)
         for key in ("siou", "ppv", "component_f1"):
             assert result[f"{dataset}/{key}"] == pytest.approx(expected["smiyc"][key], abs=1e-12)
+
+
+def test_no_two_threads_parse_a_header_at_once(evaluate, monkeypatch):
+    """Python 3.11.7, among others, then fails at random with "AST constructor recursion depth mismatch"."""
+    literal_eval, parsing, at_once = ast.literal_eval, set(), []
+
+    def slowly(text):
+        parsing.add(threading.get_ident())
+        time.sleep(0.01)
+        at_once.append(len(parsing))
+        parsing.remove(threading.get_ident())
+        return literal_eval(text)
+
+    monkeypatch.setattr(ast, "literal_eval", slowly)
+    assert scores(evaluate(MAPS)) == pytest.approx(in_memory(), abs=1e-12)
+    assert set(at_once) == {1}

@@ -6,6 +6,7 @@ import io
 import math
 import zipfile
 from collections.abc import Callable, Sequence
+from threading import Lock
 from typing import IO, Any
 
 import numpy as np
@@ -21,6 +22,8 @@ _Check = Callable[[tuple[int, ...], np.dtype[Any]], Size]
 
 # NumPy refuses a longer header, but only after it has read it.
 _MOST_HEADER_BYTES = 1 << 14
+# NumPy parses a header with `ast`, which in some Pythons, such as 3.11.7, fails at random if two threads use it.
+_PARSING = Lock()
 
 
 def read_map_file(source: Source, name: str, size: Size | None, may_be_smaller: bool) -> NDArray[Any]:
@@ -60,10 +63,12 @@ def _plane_size(shape: tuple[int, ...], dtype: np.dtype[Any], where: str) -> Siz
 def _read_npy(file: IO[bytes], check: _Check) -> NDArray[Any]:
     header = io.BytesIO(file.read(_MOST_HEADER_BYTES))
     read_header = npy.read_array_header_1_0 if npy.read_magic(header) == (1, 0) else npy.read_array_header_2_0
-    shape, _, dtype = read_header(header)
+    with _PARSING:
+        shape, is_column_major, dtype = read_header(header)
     size = check(shape, dtype)
-    file.seek(0)
-    return npy.read_array(file, allow_pickle=False).reshape(size)
+    file.seek(header.tell())
+    values = np.frombuffer(file.read(math.prod(size) * dtype.itemsize), dtype)
+    return values.reshape(size, order="F" if is_column_major else "C")
 
 
 def _read_npz(file: IO[bytes], check: _Check, where: str) -> NDArray[Any]:
